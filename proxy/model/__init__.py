@@ -1,0 +1,1 @@
+"""The WebhookRoute resource and the wire formats."""

@@ -1,0 +1,38 @@
+"""Names: the ones this project owns, and Kubernetes' syntax for everyone's."""
+
+import re
+from typing import Final
+
+GROUP: Final = "webhookproxy.dev"
+VERSION: Final = "v1alpha1"
+API_VERSION: Final = f"{GROUP}/{VERSION}"
+KIND: Final = "WebhookRoute"
+PLURAL: Final = "webhookroutes"
+
+# The installation's Namespace (by default), ServiceAccount, Service and Lease.
+PROXY: Final = "webhook-proxy"
+SERVICE_PORT: Final = 9443
+CERTIFICATE_SECRET: Final = "webhook-proxy-tls"
+# Configurations run in name order, so the administrator's own mutating webhooks have the last word.
+CONFIGURATION: Final = "0-webhook-proxy"
+GUARD_CONFIGURATION: Final = "webhook-proxy-guard"
+
+# These patterns also go into the CRD, so they keep to what Go, Rust and Python read alike.
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_NAME = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
+DNS_LABEL: Final = _LABEL
+DNS_SUBDOMAIN: Final = rf"{_LABEL}(\.{_LABEL})*"
+QUALIFIED_NAME: Final = rf"({DNS_SUBDOMAIN}/)?{_NAME}"
+LABEL_VALUE: Final = rf"({_NAME})?"
+
+_qualified_name = re.compile(QUALIFIED_NAME)
+_label_value = re.compile(LABEL_VALUE)
+
+
+def is_qualified_name(text: str) -> bool:
+    """Whether `text` can be the key of a label."""
+    return text.find("/") <= 253 and len(text) <= 253 + 1 + 63 and bool(_qualified_name.fullmatch(text))
+
+
+def is_label_value(text: str) -> bool:
+    return bool(_label_value.fullmatch(text))

@@ -1,0 +1,53 @@
+"""The few fields that the proxy reads of other Kubernetes objects."""
+
+from msgspec import Struct, field
+
+
+class Metadata(Struct, rename="camel", gc=False):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+
+
+class Object(Struct, kw_only=True):
+    metadata: Metadata = field(default_factory=Metadata)
+
+
+class ServicePort(Struct, frozen=True, gc=False):
+    port: int
+    protocol: str = "TCP"
+
+
+class ServiceSpec(Struct, gc=False):
+    type: str = "ClusterIP"
+    cluster_ip: str | None = field(default=None, name="clusterIP")
+    ports: tuple[ServicePort, ...] | None = None
+    selector: dict[str, str] | None = None
+
+
+class Service(Object):
+    spec: ServiceSpec = field(default_factory=ServiceSpec)
+
+
+class Secret(Object, rename="camel"):
+    data: dict[str, bytes] | None = None
+    string_data: dict[str, str] | None = None
+
+    def contents(self) -> dict[str, bytes]:
+        return _merged(self.data, self.string_data)
+
+
+class ConfigMap(Object, rename="camel"):
+    data: dict[str, str] | None = None
+    binary_data: dict[str, bytes] | None = None
+
+    def contents(self) -> dict[str, bytes]:
+        return _merged(self.binary_data, self.data)
+
+
+def _merged(binary: dict[str, bytes] | None, text: dict[str, str] | None) -> dict[str, bytes]:
+    return {**(binary or {}), **{key: value.encode() for key, value in (text or {}).items()}}

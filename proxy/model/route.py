@@ -1,0 +1,137 @@
+"""The WebhookRoute resource. The docstrings are what `kubectl explain` prints."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
+
+from proxy.model import names
+from proxy.model.schema import Model, keyed_by, matching, require_unique, rule
+from proxy.model.webhook import MutatingWebhook, Name, Path, ReviewVersions, ValidatingWebhook
+
+# A bundle of every public root is about 220 KB.
+MAX_CA_BYTES = 256 * 1024
+
+_ONE_CA = "set exactly one of caBundle and caFrom"
+
+
+class ServiceReference(Model):
+    name: Annotated[str, matching(names.DNS_LABEL, 63)]
+    """The Service's name. It needs a cluster IP, so it cannot be headless or an ExternalName."""
+    port: int = Field(default=443, ge=1, le=65535)
+    """One of the Service's TCP ports."""
+
+
+class CAReference(Model):
+    kind: Literal["Secret", "ConfigMap"] = "Secret"
+    """The kind of object that holds the CA."""
+    name: Name
+    """The object's name."""
+    key: Annotated[str, matching(r"[-._a-zA-Z0-9]+", 253)] = "ca.crt"
+    """The key that holds the PEM certificates."""
+
+
+class Backend(Model):
+    model_config = ConfigDict(json_schema_extra=rule("has(self.caBundle) != has(self.caFrom)", _ONE_CA))
+
+    service: ServiceReference
+    """The Service, always in the route's namespace. Its certificate must name <name>.<namespace>.svc."""
+    ca_bundle: str | None = Field(
+        default=None, min_length=1, max_length=MAX_CA_BYTES * 4 // 3, json_schema_extra={"format": "byte"}
+    )
+    """The PEM certificates to trust, in base64. Set this or caFrom."""
+    ca_from: CAReference | None = None
+    """An object in the route's namespace that holds the certificates to trust, followed as it changes.
+    A Role must let the proxy's ServiceAccount get it. Set this or caBundle."""
+    self_recovery: bool = True
+    """Admits a Pod that the Service selects when a call fails, so that the backend can restart.
+    A denial is never overridden."""
+
+    @model_validator(mode="after")
+    def _one_ca(self) -> Self:
+        if (self.ca_bundle is None) == (self.ca_from is None):
+            raise ValueError(_ONE_CA)
+        return self
+
+
+class Converter(Model):
+    """A conversion webhook for one CRD."""
+
+    crd: Annotated[str, matching(rf"{names.DNS_LABEL}\.{names.DNS_SUBDOMAIN}", 253)]
+    """The CRD's name, as plural.group."""
+    path: Path = "/"
+    """The URL path on the backend."""
+    conversion_review_versions: ReviewVersions = ["v1"]  # noqa: RUF012
+    """The ConversionReview versions that the backend reads. The first of v1 and v1beta1 is used."""
+
+
+class RouteSpec(Model):
+    backend: Backend
+    """The HTTPS server that receives this route's reviews."""
+    validating: list[ValidatingWebhook] = Field(
+        default_factory=list, max_length=64, json_schema_extra=keyed_by("name")
+    )
+    """Validating webhooks. All that match are called at the same time."""
+    mutating: list[MutatingWebhook] = Field(
+        default_factory=list, max_length=64, json_schema_extra=keyed_by("name")
+    )
+    """Mutating webhooks. They are called in order: by route name, then by position in this list."""
+    conversion: list[Converter] = Field(
+        default_factory=list, max_length=64, json_schema_extra=keyed_by("crd")
+    )
+    """Conversion webhooks. Each takes effect only if the administrator opted its CRD and this
+    namespace in."""
+
+    @field_validator("validating", "mutating", "conversion")
+    @classmethod
+    def _keys_are_unique(cls, items: list[Any], info: ValidationInfo) -> list[Any]:
+        key = "crd" if info.field_name == "conversion" else "name"
+        require_unique(key, (getattr(item, key) for item in items))
+        return items
+
+
+class Condition(Model):
+    """One aspect of the route's state."""
+
+    type: str = Field(max_length=316)
+    """Accepted, ResolvedRefs or Ready."""
+    status: Literal["True", "False", "Unknown"]
+    """Whether the condition holds."""
+    reason: str = Field(max_length=1024)
+    """The cause, as one word for programs."""
+    message: str = Field(max_length=32768)
+    """The cause and the fix, for people."""
+    observed_generation: int = Field(default_factory=int, ge=0, json_schema_extra={"format": "int64"})
+    """The generation of the route that the condition describes."""
+    last_transition_time: str = Field(json_schema_extra={"format": "date-time"})
+    """When the status last changed."""
+
+
+class RouteStatus(Model):
+    observed_generation: int = Field(default_factory=int, ge=0, json_schema_extra={"format": "int64"})
+    """The generation of the route that the proxy last acted on."""
+    conditions: list[Condition] = Field(
+        default_factory=list, max_length=8, json_schema_extra=keyed_by("type")
+    )
+    """Accepted: the spec is valid. ResolvedRefs: all that it names exists. Ready: it is being enforced."""
+
+
+class RouteMetadata(Model):
+    model_config = ConfigDict(extra="ignore")
+
+    name: Name
+    namespace: Annotated[str, matching(names.DNS_LABEL, 63)] | None = None
+
+
+class WebhookRoute(Model):
+    """WebhookRoute sends the admission and conversion reviews of its own namespace to a Service in that
+    namespace."""
+
+    api_version: Literal["webhookproxy.dev/v1alpha1"]
+    """The versioned schema of this object."""
+    kind: Literal["WebhookRoute"]
+    """The kind of this object."""
+    metadata: RouteMetadata
+    spec: RouteSpec
+    """The backend, and the requests that it receives."""
+    status: RouteStatus | None = None
+    """What the proxy made of the route."""

@@ -1,0 +1,73 @@
+"""The building blocks of the WebhookRoute model, and its errors as people read them."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
+from pydantic.alias_generators import to_camel
+
+
+class Model(BaseModel):
+    """Reads a document as the API server does under strict field validation."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, extra="forbid", strict=True, frozen=True, use_attribute_docstrings=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, data: Any) -> Any:
+        if isinstance(data, dict):
+            return {key: value for key, value in data.items() if value is not None}
+        return data
+
+
+def matching(pattern: str, max_length: int) -> StringConstraints:
+    return StringConstraints(pattern=f"^({pattern})$", max_length=max_length)
+
+
+def keyed_by(key: str) -> dict[str, Any]:
+    """Marks a list whose items are told apart by `key`. The API server then refuses duplicates too."""
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [key]}
+
+
+def rule(expression: str, message: str) -> dict[str, Any]:
+    """The CRD's twin of a validator, so that the API server enforces it as well."""
+    return {"x-kubernetes-validations": [{"rule": expression, "message": message}]}
+
+
+def require_unique(what: str, values: Iterable[str]) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise ValueError(f"the {what} {value!r} appears twice")
+        seen.add(value)
+
+
+class Problem(NamedTuple):
+    """Something wrong with one field."""
+
+    field: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.message}" if self.field else self.message
+
+
+def problems_of(error: ValidationError, within: str = "") -> list[Problem]:
+    problems = []
+    for detail in error.errors(include_url=False):
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
+        match detail["type"]:
+            case "extra_forbidden":
+                message = "unknown field"
+            case "missing":
+                message = "required"
+            case "model_type":
+                message = "must be a mapping"
+            case "string_pattern_mismatch":
+                message = f"{detail['input'][:80]!r} does not match {detail['ctx']['pattern']}"
+            case _:
+                message = detail["msg"].removeprefix("Value error, ")
+        problems.append(Problem((within + path).lstrip("."), message))
+    return problems
