@@ -1,0 +1,62 @@
+"""TLS contexts: for serving, and for trusting one backend's CA."""
+
+import re
+import ssl
+import tempfile
+from dataclasses import dataclass
+
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]*-----END CERTIFICATE-----")
+
+
+class CertificateError(ValueError):
+    """Certificates or a key cannot be used. The message never quotes them."""
+
+
+@dataclass(frozen=True)
+class KeyPair:
+    """A PEM certificate chain and its private key."""
+
+    certificate: bytes
+    key: bytes
+
+
+def certificates_in(pem: bytes) -> bytes:
+    """Only the certificates of a PEM file: no comment, and no key that was saved beside them."""
+    return b"".join(block + b"\n" for block in _CERTIFICATE.findall(pem))
+
+
+def client_context(ca: bytes) -> ssl.SSLContext:
+    """Trust `ca` alone, and verify as the API server's Go client does.
+
+    This is not `create_default_context`, whose strict mode refuses certificates that operators issue.
+    """
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.hostname_checks_common_name = False
+    _trust(context, ca)
+    return context
+
+
+def server_context(pair: KeyPair, client_ca: bytes | None = None) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile() as file:  # The ssl module reads keys from files only.
+        file.write(certificates_in(pair.certificate) + pair.key)
+        file.flush()
+        try:
+            context.load_cert_chain(file.name, password=b"")
+        except ssl.SSLError:
+            raise CertificateError("not a PEM certificate with its own unencrypted key") from None
+    if client_ca is not None:
+        context.verify_mode = ssl.CERT_REQUIRED
+        _trust(context, client_ca)
+    return context
+
+
+def _trust(context: ssl.SSLContext, ca: bytes) -> None:
+    # Like Go, accept any listed certificate as an anchor, even a leaf that some other CA signed.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    if not (certificates := certificates_in(ca)):
+        raise CertificateError("holds no PEM certificate")
+    try:
+        context.load_verify_locations(cadata=certificates.decode())
+    except ssl.SSLError:
+        raise CertificateError("holds a damaged PEM certificate") from None
