@@ -1,0 +1,58 @@
+"""What is never routed, whatever a rule says."""
+
+from collections.abc import Iterable
+
+from proxy.model import names
+from proxy.model.admission import Request, Resource
+from proxy.routing.rules import ANY, Rule, listed, split
+
+SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
+
+# A Namespace's review carries its own name as `namespace`, so it looks like one of its contents.
+NAMESPACES = ("", "namespaces")
+# A broken route can always be deleted.
+ROUTES = (names.GROUP, names.PLURAL)
+# A RoleBinding is checked against the rights of whoever writes it, not of whoever patched it.
+RBAC = ("rbac.authorization.k8s.io", ANY)
+
+# The one resource that is served under two groups.
+EVENT_GROUPS = ("", "events.k8s.io")
+
+
+class Exclusions:
+    def __init__(self, namespaces: Iterable[str] = (), resources: Iterable[str] = ()) -> None:
+        """Add to the fixed list. Resources are spelled `secrets`, `deployments.apps` or `*.shop.example`."""
+        self.namespaces = frozenset([*SYSTEM_NAMESPACES, *namespaces])
+        added = {(group, name) for name, _, group in (each.partition(".") for each in resources)}
+        if any((group, "events") in added for group in EVENT_GROUPS):
+            added.update((group, "events") for group in EVENT_GROUPS)
+        always = frozenset({NAMESPACES, ROUTES, *added})
+        self._resources = {"validating": always, "mutating": always | {RBAC}}
+
+    def covers(self, type_: str, group: str, resource: str) -> bool:
+        """Whether webhooks of this type never get this resource, or any of its subresources."""
+        excluded = self._resources[type_]
+        return (group, resource) in excluded or (group, ANY) in excluded
+
+    def covers_request(self, type_: str, request: Request) -> bool:
+        def covered(resource: Resource | None) -> bool:
+            return resource is not None and self.covers(type_, resource.group, resource.resource)
+
+        return (
+            not request.namespace
+            or request.namespace in self.namespaces
+            or covered(request.resource)
+            or covered(request.request_resource)
+        )
+
+    def within(self, type_: str, rules: Iterable[Rule]) -> list[tuple[str, str]]:
+        """The excluded (group, resource) pairs that these rules would otherwise match."""
+        reached: set[tuple[str, str]] = set()
+        for rule in rules:
+            resources = tuple(split(pattern)[0] for pattern in rule.resources)
+            reached.update(
+                (group, resource)
+                for group, resource in self._resources[type_]
+                if listed(group, rule.groups) and (resource == ANY or listed(resource, resources))
+            )
+        return sorted(reached)

@@ -1,0 +1,55 @@
+"""Whether a webhook wants a request.
+
+The API server sends a request once as it was made, and once more for each other version that some
+`Equivalent` webhook needs. Each webhook must run on exactly one of those reviews.
+"""
+
+from collections.abc import Iterator
+
+from proxy.model.admission import Request, Resource, Review
+from proxy.routing.discovery import Discovery
+from proxy.routing.exclusions import EVENT_GROUPS
+from proxy.routing.route import Hook
+from proxy.routing.rules import ANY, listed
+from proxy.routing.selectors import selects
+
+
+def matches_rules(hook: Hook, request: Request, discovery: Discovery) -> bool:
+    """Whether this is the review of the request that the webhook runs on."""
+    return wanted_as(hook, request, discovery) == request.resource
+
+
+def matches_selector(hook: Hook, review: Review) -> bool:
+    return not hook.selector or any(selects(hook.selector, labels) for labels in review.labels())
+
+
+def wanted_as(hook: Hook, request: Request, discovery: Discovery) -> Resource | None:
+    """The group and version in which the webhook wants this request, if it wants it at all."""
+    asked = request.request_resource or request.resource
+    if any(rule.matches(asked, request.sub_resource, request.operation) for rule in hook.rules):
+        return asked
+    if not hook.equivalent:
+        return None
+    return next(_served_equivalents(hook, request, asked, discovery), None)
+
+
+def _served_equivalents(
+    hook: Hook, request: Request, asked: Resource, discovery: Discovery
+) -> Iterator[Resource]:
+    """The other forms of the resource that the webhook names, in the order that it lists them."""
+    received, name, subresource = request.resource, asked.resource, request.sub_resource
+    is_event = name == "events" and asked.group in EVENT_GROUPS
+    groups = EVENT_GROUPS if is_event else dict.fromkeys([asked.group, received.group])
+    for rule in hook.rules:
+        if not (listed(request.operation, rule.operations) and rule.has_resource(name, subresource)):
+            continue
+        for group in (group for group in groups if listed(group, rule.groups)):
+            versions = (
+                [*discovery.versions(group), received.version] if ANY in rule.versions else rule.versions
+            )
+            for version in versions:
+                candidate = Resource(group=group, version=version, resource=name)
+                served = discovery.get(group, version, name)
+                # The review itself proves that its version is served, however old our discovery is.
+                if candidate == received or (served and subresource in ("", *served.subresources)):
+                    yield candidate

@@ -1,0 +1,154 @@
+"""A WebhookRoute in the compact form that reviews read. All per-route work is done here, once."""
+
+import base64
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from proxy.model import admission, conversion, webhook
+from proxy.model.objects import Metadata
+from proxy.model.route import Converter, RouteSpec
+from proxy.model.schema import problems_of
+from proxy.routing.rules import Rule, normal_form
+from proxy.routing.selectors import Selector, terms_of
+
+VALIDATING = "validating"
+MUTATING = "mutating"
+CONVERSION = "conversion"
+ADMISSION_TYPES = (VALIDATING, MUTATING)
+
+
+class CASource(NamedTuple):
+    kind: str
+    name: str
+    key: str
+
+
+class Fault(NamedTuple):
+    """Why a route does not work: a word for programs, and the cause and the fix for people."""
+
+    reason: str
+    message: str
+
+
+@dataclass(slots=True, eq=False)
+class Hook:
+    """One webhook. For a converter, `name` is the CRD's and the admission fields are unused."""
+
+    route: "Route" = field(repr=False)
+    type: str
+    name: str
+    path: str
+    api_version: str
+    timeout: int = 30
+    rules: tuple[Rule, ...] = ()
+    selector: Selector = ()
+    conditions: tuple[tuple[str, str], ...] = ()  # (name, expression)
+    equivalent: bool = False
+    fails_closed: bool = True
+    reinvoked: bool = False
+    enforcement: str = "Deny"
+
+    @property
+    def strict(self) -> bool:
+        """Whether a request must be refused when this webhook cannot be asked."""
+        return self.fails_closed and self.enforcement == "Deny"
+
+    def __str__(self) -> str:
+        return f'webhook "{self.name}" of route {self.route}'
+
+
+@dataclass(slots=True, eq=False)
+class Route:
+    metadata: Metadata
+    service: str = ""
+    port: int = 0
+    ca: bytes | CASource = b""
+    self_recovery: bool = False
+    hooks: tuple[Hook, ...] = ()
+    fault: Fault | None = None  # Set if the spec could not be read whole.
+
+    def __str__(self) -> str:
+        return f"{self.metadata.namespace}/{self.metadata.name}"
+
+
+def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
+    backend = spec.backend
+    route = Route(metadata, backend.service.name, backend.service.port, self_recovery=backend.self_recovery)
+    if backend.ca_from:
+        route.ca = CASource(backend.ca_from.kind, backend.ca_from.name, backend.ca_from.key)
+    else:
+        try:
+            route.ca = base64.b64decode("".join((backend.ca_bundle or "").splitlines()), validate=True)
+        except ValueError:
+            route.fault = Fault("InvalidSpec", "spec.backend.caBundle: is not base64; encode the PEM file")
+    route.hooks = (
+        *(_hook(route, VALIDATING, each) for each in spec.validating),
+        *(_hook(route, MUTATING, each) for each in spec.mutating),
+        *(_converter(route, each) for each in spec.conversion),
+    )
+    return route
+
+
+def compile_stored(metadata: Metadata, spec: Any) -> Route:
+    """Compile whatever the cluster holds. A spec that is not valid keeps the rules that can be read."""
+    try:
+        return compile_route(metadata, RouteSpec.model_validate(spec))
+    except ValidationError as error:
+        route = Route(metadata, fault=Fault("InvalidSpec", str(problems_of(error, "spec")[0])))
+    route.hooks = tuple(_salvage(route, spec))
+    return route
+
+
+def _hook(route: Route, type_: str, spec: webhook.Webhook) -> Hook:
+    return Hook(
+        route,
+        type_,
+        spec.name,
+        spec.path,
+        _api_version(admission.GROUP, spec.admission_review_versions),
+        timeout=spec.timeout_seconds,
+        rules=tuple(normal_form(rule) for rule in spec.rules),
+        selector=terms_of(spec.object_selector),
+        conditions=tuple((each.name, each.expression) for each in spec.match_conditions),
+        equivalent=spec.match_policy == "Equivalent",
+        fails_closed=spec.failure_policy == "Fail",
+        reinvoked=isinstance(spec, webhook.MutatingWebhook) and spec.reinvocation_policy == "IfNeeded",
+        enforcement=spec.enforcement if isinstance(spec, webhook.ValidatingWebhook) else "Deny",
+    )
+
+
+def _converter(route: Route, spec: Converter) -> Hook:
+    api_version = _api_version(conversion.GROUP, spec.conversion_review_versions)
+    return Hook(route, CONVERSION, spec.crd, spec.path, api_version)
+
+
+def _api_version(group: str, preferences: list[str]) -> str:
+    return next(f"{group}/{version}" for version in preferences if version in webhook.REVIEW_VERSIONS)
+
+
+def _salvage(route: Route, spec: Any) -> Iterator[Hook]:
+    """Each webhook with its unreadable rules left out, and its other unreadable fields at their defaults."""
+    for type_, model in ((VALIDATING, webhook.ValidatingWebhook), (MUTATING, webhook.MutatingWebhook)):
+        for position, fields in enumerate(_mappings(spec, type_)):
+            rules = [rule for rule in _mappings(fields, "rules") if not _bad_fields(webhook.Rule, rule)]
+            fields = {**fields, "rules": rules}
+            bad = _bad_fields(model, fields)
+            readable = {"name": f"webhook-{position}"} | {k: v for k, v in fields.items() if k not in bad}
+            if not _bad_fields(model, readable):
+                yield _hook(route, type_, model.model_validate(readable))
+
+
+def _mappings(parent: Any, key: str) -> list[dict[str, Any]]:
+    items = parent.get(key) if isinstance(parent, dict) else None
+    return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def _bad_fields(model: type[webhook.Rule | webhook.Webhook], fields: dict[str, Any]) -> set[str | int]:
+    try:
+        model.model_validate(fields)
+    except ValidationError as error:
+        return {detail["loc"][0] for detail in error.errors()}
+    return set()

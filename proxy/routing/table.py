@@ -1,0 +1,205 @@
+"""The route table: all that a review needs to know, in memory, by namespace."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from proxy.model.admission import Request
+from proxy.model.objects import ServiceSpec
+from proxy.routing.discovery import Discovery
+from proxy.routing.exclusions import Exclusions
+from proxy.routing.grants import Grant
+from proxy.routing.matching import matches_rules
+from proxy.routing.route import CONVERSION, CASource, Fault, Hook, Route
+
+# A namespace sees a few dozen kinds of request. The bound is for callers that invent more.
+_MAX_REMEMBERED_MATCHES = 256
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the administrator decided."""
+
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    grants: Mapping[str, Grant] = field(default_factory=dict)
+    max_routes: int = 64
+
+
+class Trust(NamedTuple):
+    """The outcome of reading a `caFrom`. After a failed read, `ca` is the last good one, if any."""
+
+    ca: bytes | None
+    fault: Fault | None = None
+
+
+class Endpoint(NamedTuple):
+    """Where a route's backend is, and how to recognise it."""
+
+    address: str
+    port: int
+    hostname: str
+    ca: bytes
+
+
+@dataclass(slots=True)
+class Tenant:
+    """What a source knows about one namespace."""
+
+    routes: dict[str, Route] = field(default_factory=dict)
+    services: dict[str, ServiceSpec] = field(default_factory=dict)
+    trust: dict[CASource, Trust] = field(default_factory=dict)
+    terminating: bool = False
+
+
+class RouteTable:
+    """Sources write to it, one namespace at a time. Reviews only read."""
+
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        self.tenants: dict[str, Tenant] = {}
+        self._discovery = Discovery()
+        self._matches: dict[str, dict[object, tuple[Hook, ...]]] = {}
+        self._listeners: list[Callable[[str], None]] = []
+
+    @contextmanager
+    def editing(self, namespace: str) -> Iterator[Tenant]:
+        """Change one namespace. The block must not await, so that no review sees half a change."""
+        tenant = self.tenants.get(namespace) or Tenant()
+        had_routes = bool(tenant.routes)
+        yield tenant
+        if tenant.routes or tenant.services or tenant.terminating:
+            self.tenants[namespace] = tenant
+        else:
+            self.tenants.pop(namespace, None)
+        if had_routes or tenant.routes:
+            self._matches.pop(namespace, None)
+            for listener in self._listeners:
+                listener(namespace)
+
+    @contextmanager
+    def listening(self, listener: Callable[[str], None]) -> Iterator[None]:
+        """Tell `listener` of every namespace that has routes now, and of each later change to one."""
+        for namespace in [name for name, tenant in self.tenants.items() if tenant.routes]:
+            listener(namespace)
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    @property
+    def discovery(self) -> Discovery:
+        return self._discovery
+
+    @discovery.setter
+    def discovery(self, discovery: Discovery) -> None:
+        self._discovery = discovery
+        self._matches.clear()
+
+    def routes(self, namespace: str) -> Mapping[str, Route]:
+        tenant = self.tenants.get(namespace)
+        return tenant.routes if tenant else {}
+
+    def in_force(self, namespace: str, type_: str) -> list[Hook]:
+        """A namespace's webhooks of one type, in calling order.
+
+        A Terminating namespace has none: Kubernetes deletes the backend's Pods first, and a dead
+        backend would wedge the teardown.
+        """
+        tenant = self.tenants.get(namespace)
+        if tenant is None or tenant.terminating or namespace in self.policy.exclusions.namespaces:
+            return []
+        routes = [
+            route for _, route in sorted(tenant.routes.items()) if not route.metadata.deletion_timestamp
+        ]
+        return [hook for route in routes for hook in route.hooks if hook.type == type_]
+
+    def matching(self, type_: str, request: Request) -> tuple[Hook, ...]:
+        """The webhooks whose rules match, in calling order. Selectors and conditions are yet to be asked."""
+        namespace = request.namespace
+        remembered = self._matches.get(namespace)
+        if remembered is None:
+            if not self.routes(namespace):
+                return ()
+            remembered = self._matches[namespace] = {}
+        key = (type_, request.resource, request.request_resource, request.sub_resource, request.operation)
+        hooks = remembered.get(key)
+        if hooks is None:
+            if len(remembered) >= _MAX_REMEMBERED_MATCHES:
+                remembered.clear()
+            excluded = self.policy.exclusions.covers_request(type_, request)
+            candidates = [] if excluded else self.in_force(namespace, type_)
+            hooks = tuple(hook for hook in candidates if matches_rules(hook, request, self._discovery))
+            remembered[key] = hooks
+        return hooks
+
+    def converter(self, crd: str, namespace: str) -> Hook | None:
+        """The namespace's own converter for a CRD, if it has one and may."""
+        grant = self.policy.grants.get(crd)
+        if grant is None or not grant.allows(namespace):
+            return None
+        if namespace == grant.default:
+            # The whole cluster depends on this one, so it serves for as long as its route exists.
+            hooks = [hook for _, route in sorted(self.routes(namespace).items()) for hook in route.hooks]
+        else:
+            hooks = self.in_force(namespace, CONVERSION)
+        return next((hook for hook in hooks if hook.type == CONVERSION and hook.name == crd), None)
+
+    def service(self, route: Route) -> ServiceSpec | None:
+        tenant = self.tenants.get(route.metadata.namespace)
+        return tenant.services.get(route.service) if tenant else None
+
+    def trust(self, route: Route) -> Trust:
+        if isinstance(route.ca, bytes):
+            return Trust(route.ca)
+        tenant = self.tenants.get(route.metadata.namespace)
+        trust = tenant.trust.get(route.ca) if tenant else None
+        return trust or Trust(None, Fault("CANotRead", f"{route.ca.kind} {route.ca.name} has not been read"))
+
+    def refusal(self, route: Route) -> Fault | None:
+        """Why a stored route is not accepted. Past the limit on routes, the oldest ones are."""
+        routes, limit = self.routes(route.metadata.namespace), self.policy.max_routes
+        if len(routes) > limit and sum(_age(other) < _age(route) for other in routes.values()) >= limit:
+            return too_many_routes(route.metadata.namespace, limit)
+        return route.fault
+
+    def resolve(self, route: Route) -> Endpoint | Fault:
+        service, trust = self.service(route), self.trust(route)
+        if fault := self.refusal(route) or service_fault(route, service):
+            return fault
+        if trust.ca is None:
+            assert trust.fault
+            return trust.fault
+        assert service and service.cluster_ip
+        hostname = f"{route.service}.{route.metadata.namespace}.svc"
+        return Endpoint(service.cluster_ip, route.port, hostname, trust.ca)
+
+
+def too_many_routes(namespace: str, limit: int) -> Fault:
+    return Fault(
+        "TooManyRoutes",
+        f"namespace {namespace} may have {limit} routes; merge some, "
+        "or ask the administrator to raise --max-routes",
+    )
+
+
+def service_fault(route: Route, service: ServiceSpec | None) -> Fault | None:
+    name = f"Service {route.metadata.namespace}/{route.service}"
+    if service is None:
+        return Fault("ServiceNotFound", f"{name} does not exist; create it, or correct spec.backend.service")
+    if service.type == "ExternalName":
+        return Fault("ServiceUnsupported", f"{name} is an ExternalName; use a Service with a cluster IP")
+    if service.cluster_ip in (None, "", "None"):
+        return Fault("ServiceUnsupported", f"{name} is headless; use a Service with a clusterIP")
+    ports = [each.port for each in service.ports or () if each.protocol == "TCP"]
+    if route.port not in ports:
+        return Fault(
+            "PortNotFound",
+            f"{name} has no TCP port {route.port}; set spec.backend.service.port to one of {ports}",
+        )
+    return None
+
+
+def _age(route: Route) -> tuple[str, str]:
+    return route.metadata.creation_timestamp or "", route.metadata.name
