@@ -1,0 +1,1 @@
+"""One module per command. This is where the parts are wired together."""

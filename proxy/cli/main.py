@@ -1,0 +1,43 @@
+"""The `webhook-proxy` command. Only the chosen command's module is imported, so that each starts quickly."""
+
+import argparse
+import importlib
+import sys
+from typing import NoReturn
+
+from proxy import __version__
+from proxy.cli.errors import CommandError
+
+# Each module has `configure(parser)` and `run(arguments) -> exit status`.
+COMMANDS = {
+    "serve": ("serve", "Run the proxy, on a cluster or on route files."),
+    "demo": ("demo", "Run the proxy and two example tenants on loopback, and show what happens to reviews."),
+    "import": ("import_", "Turn native webhook configurations into WebhookRoutes."),
+    "check": ("check", "Validate WebhookRoutes offline, and show which webhooks an object would reach."),
+    "release": ("release", "Hand the conversion of CRDs back to whatever had it before the proxy."),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def main() -> int:
+    parser = _Parser(prog="webhook-proxy", description="Namespaced admission webhooks for Kubernetes.")
+    parser.add_argument("--version", action="version", version=f"webhook-proxy {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if sys.argv[1:2] == [name]:
+            module = importlib.import_module(f"proxy.cli.{module_name}")
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    arguments = parser.parse_args()
+    try:
+        return int(arguments.run(arguments))
+    except CommandError as error:
+        print(f"webhook-proxy {sys.argv[1]}: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

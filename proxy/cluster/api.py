@@ -1,0 +1,133 @@
+"""The Kubernetes API as plain paths and JSON.
+
+kubernetes_asyncio supplies configuration, authentication and transport. Its generated models are slow
+to build and drop what they do not know, so answers are decoded here, into only the fields we read.
+"""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+import aiohttp
+import msgspec
+from kubernetes_asyncio import client, config
+
+from proxy import __version__
+from proxy.model.admission import Status
+
+T = TypeVar("T")
+
+JSON = "application/json"
+MERGE_PATCH = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+# Any one request but a watch. A page of a list takes well under a second.
+TIMEOUT = 15.0
+
+
+class ConfigurationError(Exception):
+    """There is no usable way to reach a cluster."""
+
+
+class APIError(Exception):
+    """A request failed. `code` is the HTTP status, or 0 if the API server did not answer."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class API:
+    def __init__(self, api_client: client.ApiClient) -> None:
+        self._client = api_client
+
+    async def get(self, path: str, type_: type[T], **options: Any) -> T:
+        return await self.send("GET", path, None, type_, **options)
+
+    async def send(self, method: str, path: str, body: object, type_: type[T], **options: Any) -> T:
+        async with self.open(method, path, body, **options) as response:
+            return msgspec.json.decode(await response.read(), type=type_)
+
+    @asynccontextmanager
+    async def open(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        query: Mapping[str, str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        content_type: str = JSON,
+        timeout: float = TIMEOUT,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Make a request. Whatever goes wrong with it, also while its answer is read, is an APIError."""
+        sent = {"Accept": JSON, "Content-Type": content_type, "User-Agent": f"webhook-proxy/{__version__}"}
+        sent.update(headers or {})
+        transport: Any = self._client
+        try:
+            async with asyncio.timeout(timeout):
+                await transport.update_params_for_auth(sent, [], ["BearerToken"])
+                response = await transport.rest_client.request(
+                    method,
+                    transport.configuration.host + path,
+                    query_params=query,
+                    headers=sent,
+                    body=body,
+                    _preload_content=False,
+                )
+                async with response:
+                    if response.status >= 400:
+                        raise APIError(response.status, await _refusal(response))
+                    yield response
+        except TimeoutError:
+            raise APIError(0, f"the API server did not answer within {timeout:.0f} s") from None
+        except (aiohttp.ClientError, OSError, msgspec.DecodeError, config.ConfigException) as error:
+            raise APIError(0, f"cannot talk to the API server: {error}") from None
+
+
+async def _refusal(response: aiohttp.ClientResponse) -> str:
+    with suppress(msgspec.DecodeError):
+        if message := msgspec.json.decode(await response.read(), type=Status).message:
+            return message
+    return f"the API server answered {response.status} {response.reason}"
+
+
+@asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[API]:
+    """Use this kubeconfig; or else the Pod's ServiceAccount; or else the kubeconfig that kubectl would."""
+    configuration = client.Configuration()
+    configuration.connection_pool_maxsize = 0  # Each caller bounds itself, so that none can starve the Lease.
+    configuration.disable_strict_ssl_verification = True  # As Go clients: clusters' CAs often fail it.
+    in_cluster = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
+    file = str(kubeconfig or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
+    try:
+        if in_cluster:
+            config.load_incluster_config(configuration)
+        else:
+            await _load_kubeconfig(file, configuration)
+        api_client = client.ApiClient(configuration)
+    except Exception as error:  # The loader lets every kind of error through from a malformed file.
+        source = "the Pod's ServiceAccount" if in_cluster else f"kubeconfig {file}"
+        raise ConfigurationError(f"cannot use {source}: {' '.join(str(error).split())}") from None
+    async with api_client:
+        yield API(api_client)
+
+
+async def _load_kubeconfig(file: str, configuration: client.Configuration) -> None:
+    if not any(Path(each).is_file() for each in file.split(os.pathsep)):
+        raise FileNotFoundError("no such file")
+    loader = await config.load_kube_config(file, client_configuration=configuration, persist_config=False)
+    user: Any = loader._user
+    if user and "tokenFile" in user:  # The loader reads it once, but tokens rotate.
+        configuration.refresh_api_key_hook = _token_reader(Path(user.path or file).parent / user["tokenFile"])
+
+
+def _token_reader(file: Path) -> Callable[[client.Configuration], None]:
+    def refresh(configuration: client.Configuration) -> None:
+        if token := file.read_text().strip():
+            configuration.api_key["BearerToken"] = f"Bearer {token}"
+
+    return refresh

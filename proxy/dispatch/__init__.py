@@ -1,0 +1,1 @@
+"""Calling backends, and turning their answers into one."""
