@@ -56,6 +56,9 @@ class Hook:
         """Whether a request must be refused when this webhook cannot be asked."""
         return self.fails_closed and self.enforcement == "Deny"
 
+    def log_fields(self) -> dict[str, str]:
+        return {**self.route.log_fields(), "webhook": self.name, "type": self.type}
+
     def __str__(self) -> str:
         return f'webhook "{self.name}" of route {self.route}'
 
@@ -69,6 +72,9 @@ class Route:
     self_recovery: bool = False
     hooks: tuple[Hook, ...] = ()
     fault: Fault | None = None  # Set if the spec could not be read whole.
+
+    def log_fields(self) -> dict[str, str]:
+        return {"namespace": self.metadata.namespace, "route": self.metadata.name}
 
     def __str__(self) -> str:
         return f"{self.metadata.namespace}/{self.metadata.name}"

@@ -1,0 +1,185 @@
+"""Admission: validating webhooks at the same time, mutating ones in order."""
+
+import asyncio
+import logging
+import time
+from itertools import islice
+from typing import NamedTuple
+
+from proxy.dispatch.answers import admission_answer
+from proxy.dispatch.backends import Backends, Caller, FailureListener
+from proxy.dispatch.budgets import Account
+from proxy.dispatch.conditions import ConditionWorkers
+from proxy.dispatch.errors import CallError, ConditionError, PatchError
+from proxy.dispatch.patch import Chain
+from proxy.dispatch.verdict import MAX_ANNOTATIONS, Verdict, denial, failure, internal_error
+from proxy.model import wire
+from proxy.model.admission import Response, Review, Status
+from proxy.routing.matching import is_backend_pod, matches_selector
+from proxy.routing.route import MUTATING, VALIDATING, Hook
+from proxy.routing.table import RouteTable
+
+log = logging.getLogger(__name__)
+
+
+class Admission:
+    def __init__(
+        self, table: RouteTable, backends: Backends, conditions: ConditionWorkers, on_failure: FailureListener
+    ) -> None:
+        self.table, self.backends, self.conditions, self.on_failure = table, backends, conditions, on_failure
+
+    async def validate(self, review: Review, caller: Caller) -> Verdict:
+        if not (hooks := self.table.matching(VALIDATING, review.request)):
+            return Verdict()
+        with Account(self.backends.budget(review.request.namespace)) as account:
+            return await _Run(self, review, caller, account).validate(hooks)
+
+    async def mutate(self, review: Review, caller: Caller) -> Verdict:
+        if not (hooks := self.table.matching(MUTATING, review.request)):
+            return Verdict()
+        with Account(self.backends.budget(review.request.namespace)) as account:
+            return await _Run(self, review, caller, account).mutate(hooks)
+
+
+class _Result(NamedTuple):
+    answer: Response | CallError
+    patch: bytes = b""
+    seconds: float | None = None
+
+
+class _Run:
+    """One review on its way through one namespace's webhooks."""
+
+    __slots__ = ("_account", "_admission", "_caller", "_review", "_verdict")
+
+    def __init__(self, admission: Admission, review: Review, caller: Caller, account: Account) -> None:
+        self._admission, self._review, self._caller, self._account = admission, review, caller, account
+        self._verdict = Verdict()
+
+    async def validate(self, hooks: tuple[Hook, ...]) -> Verdict:
+        wanted = []
+        for hook in hooks:
+            if not (hook.selector or hook.conditions) or await self._is_wanted(hook):
+                wanted.append(hook)
+            elif not self._verdict.allowed:  # As natively, a condition's error means that none is called.
+                return self._verdict
+        if len(wanted) == 1:  # The usual case, which needs no task.
+            self._judge(wanted[0], await self._ask(wanted[0]))
+        else:
+            for hook, result in zip(wanted, await asyncio.gather(*map(self._ask, wanted)), strict=True):
+                self._judge(hook, result)
+        return self._verdict
+
+    async def mutate(self, hooks: tuple[Hook, ...]) -> Verdict:
+        chain = Chain(self._account.budget.limits.answer_bytes)
+        called: set[Hook] = set()  # `IfNeeded` webhooks that have seen the object as it now is.
+        stale: set[Hook] = set()  # Those whose object has changed since.
+        for first_round in (True, False):
+            for hook in hooks:
+                if (first_round or hook in stale) and await self._is_wanted(hook):
+                    if await self._mutate_with(hook, chain):
+                        stale |= called
+                    if hook.reinvoked:
+                        called.add(hook)
+                if not self._verdict.allowed:
+                    return self._verdict
+        self._verdict.patch = chain.concatenated()
+        return self._verdict
+
+    async def _mutate_with(self, hook: Hook, chain: Chain) -> bool:
+        """Whether the webhook changed the object."""
+        result, before = await self._ask(hook), self._review
+        if result.patch and isinstance(result.answer, Response) and result.answer.allowed:
+            try:
+                with self._account.budget.patch_work.charging():
+                    if patched := chain.apply(result.patch, before.request.object):
+                        self._review = before.with_object(patched)
+            except CallError as error:
+                self._pass_on_remarks(hook, result.answer)
+                result = result._replace(answer=error)
+        self._judge(hook, result)
+        return self._review is not before
+
+    async def _is_wanted(self, hook: Hook) -> bool:
+        try:
+            return matches_selector(hook, self._review) and (
+                not hook.conditions
+                or await self._admission.conditions.hold(
+                    hook, self._review, self._caller, self._account.budget
+                )
+            )
+        except ConditionError as error:
+            self._judge(hook, _Result(error))
+        except wire.MalformedError as error:
+            self._verdict.refuse(internal_error(f"before {hook}: {error}"), "error")
+        return False
+
+    async def _ask(self, hook: Hook) -> _Result:
+        started = time.monotonic()
+        try:
+            body = self._review.body_as(hook.api_version)
+            answer = await self._admission.backends.call(hook, body, self._caller, self._account)
+            answered = time.monotonic()
+            try:
+                response, patch = admission_answer(hook, self._review.request.uid, answer)
+            finally:
+                self._account.budget.patch_work.charge(time.monotonic() - answered)
+        except CallError as error:
+            return _Result(error, seconds=time.monotonic() - started)
+        return _Result(response, patch, answered - started)
+
+    def _judge(self, hook: Hook, result: _Result) -> None:
+        """Add one webhook's result to the verdict. This is the one place that applies its policies."""
+        answer = result.answer
+        if isinstance(answer, CallError):
+            outcome = self._on_failure(hook, answer)
+            self._admission.on_failure(hook, answer)
+            self._log(logging.WARNING, "call failed", hook, outcome, answer.cause)
+        else:
+            self._pass_on_remarks(hook, answer)
+            outcome = "allowed" if answer.allowed else self._on_denial(hook, denial(hook, answer.status))
+            self._log(logging.DEBUG if answer.allowed else logging.INFO, "call answered", hook, outcome)
+        self._admission.backends.count(hook, outcome, result.seconds)
+
+    def _on_denial(self, hook: Hook, status: Status) -> str:
+        if hook.enforcement != "Deny":
+            return self._on_trial(hook, "would_deny", status)
+        self._verdict.refuse(status)
+        return "denied"
+
+    def _on_failure(self, hook: Hook, error: CallError) -> str:
+        status = failure(hook, error, self._review.request)
+        if hook.enforcement != "Deny":
+            return self._on_trial(hook, "would_fail", status)
+        if not isinstance(error, PatchError):
+            recovering = hook.fails_closed and type(error) is not ConditionError and self._is_recovery(hook)
+            if recovering:
+                self._verdict.warn(f"admitted by selfRecovery, as a Pod of the backend: {status.message}")
+            if recovering or not hook.fails_closed:
+                self._verdict.annotate("failed-open", str(hook))
+                return "failed_open"
+        self._verdict.refuse(status, "error")
+        return "error"
+
+    def _on_trial(self, hook: Hook, outcome: str, status: Status) -> str:
+        self._verdict.annotate(outcome.replace("_", "-"), (status.message or "")[:1024])
+        if hook.enforcement == "Warn":
+            self._verdict.warn(f"{outcome.replace('_', ' ')}: {status.message}")
+        return outcome
+
+    def _is_recovery(self, hook: Hook) -> bool:
+        return hook.route.self_recovery and is_backend_pod(
+            self._review, self._admission.table.service(hook.route)
+        )
+
+    def _pass_on_remarks(self, hook: Hook, response: Response) -> None:
+        if response.warnings and hook.enforcement != "Audit":
+            self._verdict.pass_on(response.warnings)
+        if response.audit_annotations:
+            for key, value in islice(response.audit_annotations.items(), MAX_ANNOTATIONS):
+                self._verdict.annotate(key, value or "")
+
+    def _log(self, level: int, message: str, hook: Hook, outcome: str, cause: str | None = None) -> None:
+        if log.isEnabledFor(level):
+            fields = {"uid": self._review.request.uid, **hook.log_fields(), "outcome": outcome}
+            log.log(level, message, extra=fields | {"cause": cause} if cause else fields)

@@ -1,0 +1,111 @@
+"""What one namespace may use of a replica. Going over fails that namespace's calls, and no other's."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from proxy.dispatch.errors import CallError
+
+MIB = 1024 * 1024
+
+
+@dataclass(frozen=True)
+class Limits:
+    # An API server admits 200 writes at a time by default, and each may reach a few webhooks.
+    calls: int = 512
+    # etcd stores 1.5 MB. A patch that rewrites all of it is 2 MB in base64.
+    answer_bytes: int = 4 * MIB
+    # Forty calls with two of the largest objects that etcd stores.
+    buffered_bytes: int = 128 * MIB
+    patch_share: float = 0.25
+    condition_share: float = 0.25
+
+
+class Share:
+    """A share of the time that passes: a token bucket of seconds.
+
+    Each piece of work gets `free` seconds uncharged. Ordinary work stays under that, so that a namespace
+    is never refused only for being busy.
+    """
+
+    __slots__ = ("_balance", "_burst", "_free", "_rate", "_updated")
+
+    def __init__(self, rate: float, burst: float, free: float) -> None:
+        self._rate, self._burst, self._free = rate, burst, free
+        self._balance, self._updated = burst, time.monotonic()
+
+    def charge(self, seconds: float) -> None:
+        if seconds > self._free:
+            self._refill()
+            self._balance -= seconds - self._free
+
+    @contextmanager
+    def charging(self) -> Iterator[None]:
+        """Charge the processor time of a block that does not await."""
+        started = time.thread_time()
+        try:
+            yield
+        finally:
+            self.charge(time.thread_time() - started)
+
+    def is_spent(self) -> bool:
+        if self._balance <= 0:
+            self._refill()
+        return self._balance <= 0
+
+    def _refill(self) -> None:
+        now = time.monotonic()
+        self._balance = min(self._burst, self._balance + (now - self._updated) * self._rate)
+        self._updated = now
+
+
+class Budget:
+    """One namespace's use."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.calls = 0
+        self.buffered = 0
+        self.patch_work = Share(limits.patch_share, burst=1, free=0.001)
+        self.condition_work = Share(limits.condition_share, burst=1, free=0.01)
+
+
+class Account:
+    """What one review holds of its namespace's budget. Answers stay held until the review is answered."""
+
+    __slots__ = ("_answers", "budget")
+
+    def __init__(self, budget: Budget) -> None:
+        self.budget = budget
+        self._answers = 0
+
+    def begin_call(self, size: int) -> None:
+        budget = self.budget
+        if budget.calls >= budget.limits.calls:
+            raise CallError(f"the namespace already has {budget.calls} calls in flight (--max-calls)")
+        if budget.patch_work.is_spent():
+            raise CallError("the namespace's answers and patches take too much work (--max-patch-share)")
+        self._hold(size)
+        budget.calls += 1
+
+    def end_call(self, size: int) -> None:
+        self.budget.calls -= 1
+        self.budget.buffered -= size
+
+    def receive(self, size: int) -> None:
+        self._hold(size)
+        self._answers += size
+
+    def __enter__(self) -> "Account":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.budget.buffered -= self._answers
+        self._answers = 0
+
+    def _hold(self, size: int) -> None:
+        limit = self.budget.limits.buffered_bytes
+        if self.budget.buffered + size > limit:
+            raise CallError(f"the namespace's calls hold over {limit} bytes (--max-buffered-bytes)")
+        self.budget.buffered += size

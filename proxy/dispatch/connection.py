@@ -1,0 +1,121 @@
+"""One HTTP/1.1 connection to a backend.
+
+A review needs one POST and no more: no redirect, cookie, proxy or decompression. Leaving those out is
+what makes a backend harmless, and it is much cheaper than a general client (see docs/performance.md).
+"""
+
+import asyncio
+import time
+from typing import cast
+
+import httptools
+
+from proxy.dispatch.budgets import Account
+from proxy.dispatch.errors import CallError
+
+# Up to one TLS record, head and body go out together. Beyond it the body is not worth copying.
+_JOIN_BELOW = 16 * 1024
+# What decrypting costs. That happens before we see the bytes, so it cannot be timed.
+_SECONDS_PER_BYTE = 2e-9
+
+
+class UnansweredError(CallError):
+    """The connection closed before any byte of an answer."""
+
+
+class Connection(asyncio.Protocol):
+    _transport: asyncio.Transport
+    _account: Account
+
+    def __init__(self) -> None:
+        self._parser = httptools.HttpResponseParser(self)
+        self._answer: asyncio.Future[bytes] | None = None
+        self._body = bytearray()
+        self._received = 0
+        self._work = 0.0
+        self._in_body = False
+        self.reusable = False
+
+    async def post(self, head: bytes, body: bytes, deadline: float, account: Account) -> bytes:
+        """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
+        loop = asyncio.get_running_loop()
+        answer = self._answer = loop.create_future()
+        self._account, self._received, self._work, self.reusable = account, 0, 0.0, False
+        timer = loop.call_later(deadline - time.monotonic(), self._fail, TimeoutError)
+        try:
+            if len(body) < _JOIN_BELOW:
+                self._transport.write(head + body)
+            else:
+                self._transport.writelines((head, body))
+            return await answer
+        finally:
+            timer.cancel()
+            self._answer = None
+            self._body.clear()
+            account.budget.patch_work.charge(self._work + self._received * _SECONDS_PER_BYTE)
+            # A backend that answers without reading would pile our requests up in the write buffer.
+            if not self.reusable or self._transport.get_write_buffer_size():
+                self.close()
+
+    def close(self) -> None:
+        """Without TLS's closing handshake, which a backend could drag out."""
+        self.reusable = False
+        self._transport.abort()
+
+    def _fail(self, error: BaseException | type[BaseException]) -> None:
+        if self._answer and not self._answer.done():
+            self._answer.set_exception(error)
+        self.close()
+
+    # asyncio calls these.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._answer is None or self._answer.done():
+            self.close()
+            return
+        self._received += len(data)
+        limit = self._account.budget.limits.answer_bytes
+        started = time.perf_counter()
+        try:
+            if self._received > limit:
+                raise CallError(f"the answer is larger than {limit} bytes (--max-answer-bytes)")
+            self._account.receive(len(data))
+            self._parser.feed_data(data)
+        except CallError as error:
+            self._fail(error)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._fail(CallError("the answer is not HTTP/1.1"))
+        self._work += time.perf_counter() - started
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.reusable = False
+        if self._answer is None or self._answer.done():
+            return
+        if self._in_body:  # An answer may end by closing. If it was cut short, it is not JSON.
+            self._answer.set_result(bytes(self._body))
+        else:
+            error = CallError if self._received else UnansweredError
+            self._answer.set_exception(error("the backend closed the connection without an answer"))
+
+    # The parser calls these.
+
+    def on_message_begin(self) -> None:
+        self.reusable = False
+
+    def on_headers_complete(self) -> None:
+        status = self._parser.get_status_code()
+        self._in_body = status >= 200
+        if status > 206:  # The API server's client takes 200 to 206 as success.
+            self._fail(CallError(f"the backend answered with HTTP status {status}"))
+
+    def on_body(self, chunk: bytes) -> None:
+        self._body += chunk
+
+    def on_message_complete(self) -> None:
+        if self._in_body and self._answer and not self._answer.done():
+            self._in_body = False
+            self.reusable = self._parser.should_keep_alive()
+            self._answer.set_result(bytes(self._body))

@@ -1,0 +1,117 @@
+"""Conversion: each namespace's objects go to its own converter, or else to the default one."""
+
+import asyncio
+import logging
+import time
+
+from cachetools import TTLCache
+from msgspec import Raw
+
+from proxy.dispatch.answers import converted_objects
+from proxy.dispatch.backends import Backends, Caller, FailureListener
+from proxy.dispatch.budgets import Account, Share
+from proxy.dispatch.errors import CallError
+from proxy.model.admission import Status
+from proxy.model.conversion import Response, Review
+from proxy.routing.route import Hook
+from proxy.routing.table import RouteTable
+
+log = logging.getLogger(__name__)
+
+# The API server converts a list one object at a time, and every namespace's watches wait meanwhile.
+OWN_CONVERTER_SECONDS = 1
+SKIP_SECONDS = 30
+
+
+class Conversion:
+    def __init__(self, table: RouteTable, backends: Backends, on_failure: FailureListener) -> None:
+        self._table, self._backends, self._on_failure = table, backends, on_failure
+        # Both by (CRD, namespace). Evicting from either only gives a converter another chance.
+        self._skipped: TTLCache[tuple[str, str], bool] = TTLCache(10_000, SKIP_SECONDS)
+        self._patience: TTLCache[tuple[str, str], Share] = TTLCache(10_000, 10 * SKIP_SECONDS)
+
+    async def convert(self, review: Review, caller: Caller) -> Response:
+        parts: dict[tuple[str, str], list[int]] = {}
+        for position, identity in enumerate(review.identities):
+            group = identity.api_version.rpartition("/")[0]
+            crd = f"{self._table.discovery.plural(group, identity.kind)}.{group}"
+            namespace = identity.metadata.namespace if identity.metadata else ""
+            parts.setdefault((crd, namespace if self._own_converter(crd, namespace) else ""), []).append(
+                position
+            )
+
+        results = await asyncio.gather(
+            *(self._convert_part(*key, review, positions, caller) for key, positions in parts.items())
+        )
+        converted: dict[int, Raw] = {}
+        for ((crd, _), positions), result in zip(parts.items(), results, strict=True):
+            if isinstance(result, str):
+                return Response(result=Status("Failure", message=f"cannot convert {crd}: {result}"))
+            converted.update(zip(positions, result, strict=True))
+        objects = [converted[position] for position in range(len(converted))]
+        return Response(result=Status("Success"), converted_objects=objects)
+
+    def _own_converter(self, crd: str, namespace: str) -> Hook | None:
+        grant = self._table.policy.grants.get(crd)
+        if grant is None or namespace == grant.default or (crd, namespace) in self._skipped:
+            return None
+        return self._table.converter(crd, namespace)
+
+    async def _convert_part(
+        self, crd: str, namespace: str, review: Review, positions: list[int], caller: Caller
+    ) -> list[Raw] | str:
+        """The converted objects, or why there are none. Rewriting apiVersion instead would lose data."""
+        grant = self._table.policy.grants.get(crd)
+        if grant is None:
+            return "the administrator has not opted it in with --conversion"
+        if own := self._own_converter(crd, namespace):
+            objects = await self._try_own(own, review, positions, caller)
+            if objects is not None:
+                return objects
+        default = self._table.converter(crd, grant.default)
+        if default is None:
+            return f"no WebhookRoute in namespace {grant.default} has its default converter"
+        try:
+            return await self._ask(default, review, positions, caller)
+        except CallError as error:
+            return f"the default converter, in route {default.route}, failed: {error}"
+
+    async def _try_own(
+        self, hook: Hook, review: Review, positions: list[int], caller: Caller
+    ) -> list[Raw] | None:
+        key, started = (hook.name, hook.route.metadata.namespace), time.monotonic()
+        hurried = caller._replace(deadline=min(caller.deadline, started + OWN_CONVERTER_SECONDS))
+        try:
+            objects = await self._ask(hook, review, positions, hurried)
+        except CallError:
+            self._skipped[key] = True
+            return None
+        # Just under a second for each of a hundred objects would time a cluster-wide list out as well.
+        patience = self._patience[key] = self._patience.get(key) or Share(rate=0.1, burst=5, free=0.05)
+        patience.charge(time.monotonic() - started)
+        if patience.is_spent():
+            self._skipped[key] = True
+            self._on_failure(
+                hook, CallError(f"the converter is steadily slow; skipping it for {SKIP_SECONDS} s")
+            )
+        return objects
+
+    async def _ask(self, hook: Hook, review: Review, positions: list[int], caller: Caller) -> list[Raw]:
+        started, budget = time.monotonic(), self._backends.budget(hook.route.metadata.namespace)
+        sent = [review.identities[position] for position in positions]
+        try:
+            with Account(budget) as account:
+                answer = await self._backends.call(
+                    hook, review.part(hook.api_version, positions), caller, account
+                )
+                with budget.patch_work.charging():
+                    objects = converted_objects(hook, review.request, sent, answer)
+        except CallError as error:
+            self._backends.count(hook, "error", time.monotonic() - started)
+            self._on_failure(hook, error)
+            log.warning(
+                "call failed", extra={"uid": review.request.uid, **hook.log_fields(), "cause": error.cause}
+            )
+            raise
+        self._backends.count(hook, "converted", time.monotonic() - started)
+        return objects

@@ -1,0 +1,177 @@
+"""JSON Patch as the API server applies it.
+
+That is more lenient than RFC 6902, and real webhooks rely on it: `replace` adds a missing key, indexes
+may be negative, a missing value or a missing key is null, and a path's first segment is never read.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from proxy.dispatch.errors import CallError, PatchError
+from proxy.model import wire
+
+# Both are the API server's own limits for a JSON Patch.
+MAX_OPERATIONS = 10_000
+MAX_COPIED_BYTES = 3 * 1024 * 1024
+# Inserting into a list moves what follows. This many moves take some tens of milliseconds.
+MAX_MOVED_ITEMS = 50_000_000
+
+Container = dict[str, Any] | list[Any]
+
+_INDEX = re.compile(r"[-+]?[0-9]{1,18}")
+_operations: "msgspec.json.Decoder[list[dict[str, Any] | None] | None]" = msgspec.json.Decoder(
+    list[dict[str, Any] | None] | None, float_hook=msgspec.Raw
+)
+_canonical = msgspec.json.Encoder(order="sorted").encode
+
+
+class Chain:
+    """The patches of one review. The API server gets them concatenated, so they share its limits."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self._bytes_left = max_bytes
+        self._copy_bytes_left = MAX_COPIED_BYTES
+        self._parts: list[bytes] = []
+
+    def apply(self, patch: bytes, target: bytes | msgspec.Raw) -> bytes | None:
+        """Add a patch. Returns the patched object, or None if it is unchanged. An error adds nothing."""
+        try:
+            operations = wire.decode(_operations, patch)
+        except wire.MalformedError as error:
+            raise CallError(f"the patch cannot be read: {error}") from None
+        if not operations:
+            return None
+        if len(operations) > MAX_OPERATIONS:
+            raise CallError(f"the patch has more than {MAX_OPERATIONS} operations")
+        if len(patch) > self._bytes_left:
+            raise CallError("the review's patches are too large together (--max-answer-bytes)")
+
+        document = _Document(wire.verbatim.decode(target), self._copy_bytes_left)
+        before = _canonical(document.root)
+        after = document.apply(operations)
+        self._bytes_left -= len(patch)
+        self._copy_bytes_left = document.copy_bytes_left
+        self._parts.append(patch.strip()[1:-1])
+        return None if after == before else after
+
+    def concatenated(self) -> bytes | None:
+        return b"[" + b",".join(self._parts) + b"]" if self._parts else None
+
+
+class _Document:
+    def __init__(self, root: Any, copy_bytes_left: int) -> None:
+        self.root = root
+        self.copy_bytes_left = copy_bytes_left
+        self._moves_left = MAX_MOVED_ITEMS
+
+    def apply(self, operations: list[dict[str, Any] | None]) -> bytes:
+        if self.root is None:
+            raise PatchError("the patch does not apply: this operation has no object to modify")
+        try:
+            for position, operation in enumerate(operations):
+                try:
+                    self._apply(operation or {})
+                except LookupError as error:
+                    raise PatchError(
+                        f"operation {position} of the patch does not apply", error.args[0]
+                    ) from None
+            patched = _canonical(self.root)
+            wire.check_depth(b"[[%b]]" % patched)  # In a review, it stands two levels down.
+        except (RecursionError, wire.MalformedError):
+            raise CallError(f"the patched object nests deeper than {wire.MAX_DEPTH} levels") from None
+        if not isinstance(self.root, dict):
+            raise PatchError("the patch does not leave an object")
+        return patched
+
+    def _apply(self, operation: dict[str, Any]) -> None:
+        path, value = operation.get("path"), operation.get("value")
+        match operation.get("op"):
+            case "add":
+                self._add(path, value)
+            case "remove":
+                self._remove(path)
+            case "replace":
+                self._replace(path, value)
+            case "move":
+                self._add(path, self._remove(operation.get("from")))
+            case "copy":
+                self._add(path, self._copy(operation.get("from")))
+            case "test":
+                self._test(operation)
+            case _:
+                raise LookupError("unknown op")
+
+    def _add(self, path: object, value: Any) -> None:
+        parent, key = self._parent(path)
+        if isinstance(parent, dict):
+            parent[key] = value
+        elif key == "-":
+            parent.append(value)
+        else:
+            index = _index(key, len(parent) + 1)
+            self._move_items(len(parent) - index)
+            parent.insert(index, value)
+
+    def _remove(self, path: object) -> Any:
+        parent, key = self._parent(path)
+        if isinstance(parent, list):
+            index = _index(key, len(parent))
+            self._move_items(len(parent) - index)
+            return parent.pop(index)
+        if key not in parent:
+            raise LookupError(f"nothing to remove at {path!r:.200}")
+        return parent.pop(key)
+
+    def _replace(self, path: object, value: Any) -> None:
+        if path == "" and isinstance(value, dict | list):
+            self.root = value
+            return
+        parent, key = self._parent(path)
+        if isinstance(parent, dict):
+            parent[key] = value
+        else:
+            parent[_index(key, len(parent))] = value
+
+    def _copy(self, path: object) -> Any:
+        encoded = wire.encode(_child(*self._parent(path)))
+        self.copy_bytes_left -= len(encoded)
+        if self.copy_bytes_left < 0:
+            raise CallError(f"the review's patches copy more than {MAX_COPIED_BYTES} bytes")
+        return wire.verbatim.decode(encoded)
+
+    def _test(self, operation: dict[str, Any]) -> None:
+        path = operation.get("path")
+        found = self.root if path == "" else _child(*self._parent(path))
+        # By their text, because Python would take 1, 1.0 and true for equal.
+        if _canonical(found) != _canonical(operation.get("value")):
+            raise LookupError(f"the test of {path!r:.200} failed")
+
+    def _parent(self, path: object) -> tuple[Container, str]:
+        if not isinstance(path, str) or "/" not in path:
+            raise LookupError(f"{path!r:.200} is not a path")
+        *parents, key = (part.replace("~1", "/").replace("~0", "~") for part in path.split("/")[1:])
+        node = self.root
+        for part in parents:
+            node = _child(node, part)
+            if not isinstance(node, dict | list):
+                raise LookupError(f"the object has no parent for {path!r:.200}")
+        if not isinstance(node, dict | list):
+            raise LookupError("the object is not a mapping")
+        return node, key
+
+    def _move_items(self, count: int) -> None:
+        self._moves_left -= count
+        if self._moves_left < 0:
+            raise CallError(f"the patch moves more than {MAX_MOVED_ITEMS} list items")
+
+
+def _child(parent: Container, key: str) -> Any:
+    return parent.get(key) if isinstance(parent, dict) else parent[_index(key, len(parent))]
+
+
+def _index(key: str, length: int) -> int:
+    if not _INDEX.fullmatch(key) or not -length <= int(key) < length:
+        raise LookupError(f"{key!r:.200} is not an index of the list")
+    return int(key) % length

@@ -1,0 +1,82 @@
+"""One answer to the API server, gathered from any number of webhooks."""
+
+import base64
+from itertools import count
+
+import msgspec
+
+from proxy.dispatch.errors import CallError, ConditionError
+from proxy.model import names
+from proxy.model.admission import Cause, Details, Request, Response, Status
+from proxy.routing.route import Hook
+
+# The API server shows a client 4,096 characters of warnings, and logs each annotation that it drops.
+MAX_WARNINGS = 256
+MAX_ANNOTATIONS = 256
+
+
+class Verdict:
+    __slots__ = ("_annotations", "_refusals", "_warnings", "outcome", "patch")
+
+    def __init__(self) -> None:
+        self.outcome = "allowed"
+        self.patch: bytes | None = None
+        self._refusals: list[Status] = []
+        self._warnings: list[str | None] = []
+        self._annotations: dict[str, str | None] = {}
+
+    @property
+    def allowed(self) -> bool:
+        return not self._refusals
+
+    def refuse(self, status: Status, outcome: str = "denied") -> None:
+        if self.allowed:
+            self.outcome = outcome
+        self._refusals.append(status)
+
+    def pass_on(self, warnings: list[str | None]) -> None:
+        self._warnings += warnings[: MAX_WARNINGS - len(self._warnings)]
+
+    def warn(self, text: str) -> None:
+        """A warning of our own. The API server would drop one that holds a control character."""
+        self.pass_on(["".join(each if each.isprintable() else " " for each in text[:1024])])
+
+    def annotate(self, key: str, value: str) -> None:
+        """Natively each webhook has its own prefix. Here they share one, so a repeated key is numbered."""
+        if "/" in key or not names.is_qualified_name(key) or len(self._annotations) >= MAX_ANNOTATIONS:
+            return
+        numbers, unique = count(2), key
+        while self._annotations.get(unique, value) != value:
+            unique = f"{key[:58]}.{next(numbers)}"
+        self._annotations[unique] = value
+
+    def response(self) -> Response:
+        response = Response(
+            allowed=self.allowed, warnings=self._warnings or None, audit_annotations=self._annotations or None
+        )
+        if self._refusals:
+            messages = "; ".join(status.message or "" for status in self._refusals)
+            response.status = msgspec.structs.replace(self._refusals[0], message=messages)
+        elif self.patch:
+            response.patch, response.patch_type = base64.b64encode(self.patch).decode(), "JSONPatch"
+        return response
+
+
+def denial(hook: Hook, status: Status | None) -> Status:
+    status = status or Status()
+    code = status.code if status.code and status.code >= 400 else 400
+    message = f"{hook}: {status.message or status.reason or 'denied without explanation'}"
+    return Status("Failure", code, status.reason, message, status.details)
+
+
+def failure(hook: Hook, error: CallError, request: Request) -> Status:
+    """The status that the API server gives when the same happens to a native webhook."""
+    if isinstance(error, ConditionError):
+        resource = request.request_resource or request.resource
+        details = Details(name=request.name or None, group=resource.group or None, kind=resource.resource)
+        return Status("Failure", 403, "Forbidden", f"{hook}: {error}", details)
+    return internal_error(f"failed calling {hook}: {error}")
+
+
+def internal_error(message: str) -> Status:
+    return Status("Failure", 500, "InternalError", message, Details(causes=[Cause(message=message)]))

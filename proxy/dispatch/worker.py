@@ -1,0 +1,47 @@
+"""The CEL worker process. It answers jobs on standard input until that closes."""
+
+import os
+import resource
+import signal
+import sys
+import time
+
+import msgspec
+
+from proxy.dispatch.jobs import LENGTH, Job, Report, frame
+from proxy.routing import cel
+
+# Two objects of 3 MB take about 100 MB once decoded.
+MAX_MEMORY_BYTES = 256 * 1024 * 1024
+
+
+def findings(job: Job) -> list[tuple[str, str | None]]:
+    review = msgspec.json.decode(job.review)
+    if review is None:
+        return [(name, problem) for name, text in job.expressions if (problem := cel.problem(text))]
+    outcome = cel.evaluate(job.expressions, review["request"])
+    return [outcome] if outcome else []
+
+
+def main(job_seconds: float) -> None:
+    cel.problem("true")  # Builds the environment, on nobody's clock.
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    if sys.platform == "linux":
+        resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
+    os.nice(5)  # Where they share a core, reviews come first.
+    jobs, reports = sys.stdin.buffer, sys.stdout.buffer
+    report = Report([])
+    while True:
+        reports.write(frame(report))
+        reports.flush()
+        if not (header := jobs.read(LENGTH.size)):
+            return
+        job = msgspec.json.decode(jobs.read(*LENGTH.unpack(header)), type=Job)
+        started = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, job_seconds)  # SIGPROF has no handler, so it ends the process.
+        report = Report(findings(job), time.process_time() - started)
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+if __name__ == "__main__":
+    main(float(sys.argv[1]))
