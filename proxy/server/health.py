@@ -1,0 +1,45 @@
+"""The plain HTTP endpoints: metrics, liveness and readiness."""
+
+import asyncio
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from proxy.metrics import Metrics
+
+_EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+
+
+@asynccontextmanager
+async def serve_health(
+    claimed: socket.socket, metrics: Metrics, unready: Callable[[], str | None]
+) -> AsyncIterator[None]:
+    """`unready` says why the replica is not ready, or None if it is."""
+    one_scrape = asyncio.Lock()
+
+    async def scrape(_: web.Request) -> web.Response:
+        async with one_scrape:  # In a thread: with thousands of routes, it would hold reviews up.
+            return web.Response(
+                body=await asyncio.to_thread(metrics.exposition), headers={"Content-Type": _EXPOSITION}
+            )
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readyz(_: web.Request) -> web.Response:
+        reason = unready()
+        return web.Response(status=503 if reason else 200, text=f"{reason or 'ok'}\n")
+
+    application = web.Application()
+    application.add_routes(
+        [web.get("/metrics", scrape), web.get("/healthz", healthz), web.get("/readyz", readyz)]
+    )
+    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, claimed).start()
+        yield
+    finally:
+        await runner.cleanup()

@@ -1,0 +1,128 @@
+"""The HTTPS endpoints: a review in, an answer out."""
+
+import asyncio
+import logging
+import re
+import time
+from collections.abc import Awaitable, Callable
+from functools import lru_cache, partial
+
+from aiohttp import web
+
+from proxy.dispatch.admission import Admission
+from proxy.dispatch.backends import Caller
+from proxy.dispatch.conversion import Conversion
+from proxy.dispatch.verdict import Verdict
+from proxy.metrics import Metrics
+from proxy.model import admission, conversion, wire
+
+log = logging.getLogger(__name__)
+
+# Two objects of 3 MB, which is the most that the API server takes, and their envelope.
+MAX_BODY_BYTES = 8 * 1024 * 1024
+# The longest that the API server waits for any webhook.
+MAX_SECONDS = 30
+
+_TIMEOUT = re.compile(r"(?:^|&)timeout=([0-9]{1,6}(?:\.[0-9]{1,9})?)(ms|s)(?:&|$)")
+_TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+Judge = Callable[[admission.Review, Caller], Awaitable[Verdict]]
+_Endpoint = Callable[[bytes, Caller], Awaitable[tuple[str, bytes]]]
+
+
+class _RefusedError(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Reviews:
+    def __init__(self, webhooks: Admission, converters: Conversion, guard: Judge, metrics: Metrics) -> None:
+        self._metrics = metrics
+        self._endpoints: dict[str, tuple[str, _Endpoint]] = {
+            "/validate": ("validating", partial(_admit, webhooks.validate)),
+            "/mutate": ("mutating", partial(_admit, webhooks.mutate)),
+            "/guard": ("guard", partial(_admit, guard)),
+            "/convert": ("conversion", partial(_convert, converters)),
+        }
+        self.draining = False
+
+    async def handle(self, request: web.BaseRequest) -> web.Response:
+        started = time.monotonic()
+        url = request.rel_url
+        if url.raw_path not in self._endpoints:
+            return web.Response(status=404, text=f"the endpoints are {', '.join(self._endpoints)}\n")
+        if request.method != "POST":
+            return web.Response(status=405, text="use POST\n", headers={"Allow": "POST"})
+        type_, endpoint = self._endpoints[url.raw_path]
+        caller = Caller(started + _seconds_to_answer(url.raw_query_string), _traceparent(request))
+        try:
+            outcome, answer = await endpoint(await _read_body(request), caller)
+            response = web.Response(body=answer, content_type="application/json")
+        except _RefusedError as error:
+            log.warning("request refused", extra={"type": type_, "cause": str(error)})
+            outcome, response = "invalid", web.Response(status=error.status, text=f"{error}\n")
+        if self.draining:
+            response.force_close()
+        self._metrics.count_review(type_, outcome, time.monotonic() - started)
+        return response
+
+
+async def _admit(judge: Judge, body: bytes, caller: Caller) -> tuple[str, bytes]:
+    try:
+        review = admission.Review(body)
+    except wire.MalformedError as error:
+        raise _RefusedError(400, f"the body is not an AdmissionReview: {error}") from None
+    verdict = await judge(review, caller)
+    return verdict.outcome, admission.encode_answer(review, verdict.response())
+
+
+async def _convert(converters: Conversion, body: bytes, caller: Caller) -> tuple[str, bytes]:
+    try:
+        review = conversion.Review(body)
+    except wire.MalformedError as error:
+        raise _RefusedError(400, f"the body is not a ConversionReview: {error}") from None
+    response = await converters.convert(review, caller)
+    outcome = "error" if response.converted_objects is None else "converted"
+    return outcome, conversion.encode_answer(review, response)
+
+
+async def _read_body(request: web.BaseRequest) -> bytes:
+    content = request.content
+    if content.is_eof() and content.total_bytes <= MAX_BODY_BYTES:  # It came with its headers.
+        return content.read_nowait()
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise _too_large()
+    if request.headers.get("Expect") == "100-continue":  # curl waits for this before a large body.
+        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        request.writer.output_size = 0
+    chunks = []
+    try:
+        async with asyncio.timeout(MAX_SECONDS):
+            while chunk := await content.readany():
+                if content.total_bytes > MAX_BODY_BYTES:
+                    raise _too_large()
+                chunks.append(chunk)
+    except TimeoutError:
+        raise _RefusedError(408, f"the body did not arrive within {MAX_SECONDS} s") from None
+    except web.RequestPayloadError:
+        raise _RefusedError(400, "the body's HTTP framing is broken") from None
+    return b"".join(chunks)
+
+
+def _too_large() -> _RefusedError:
+    return _RefusedError(413, f"the body is larger than {MAX_BODY_BYTES} bytes")
+
+
+@lru_cache(maxsize=64)
+def _seconds_to_answer(query: str) -> float:
+    """A little less than the caller will wait, so that a slow `Ignore` webhook stays ignored."""
+    seconds = float(MAX_SECONDS)
+    if found := _TIMEOUT.search(query):
+        seconds = min(seconds, float(found[1]) / (1000 if found[2] == "ms" else 1))
+    return seconds - min(0.5, seconds / 4)
+
+
+def _traceparent(request: web.BaseRequest) -> str | None:
+    value = request.headers.get("traceparent")
+    return value if value and _TRACEPARENT.fullmatch(value) else None
