@@ -1,0 +1,1 @@
+"""Real control planes, real proxy processes and fake backends, all on loopback."""

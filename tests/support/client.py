@@ -1,0 +1,116 @@
+"""A small synchronous JSON client. Each thread keeps one connection alive."""
+
+import http.client
+import json
+import re
+import select
+import socket
+import threading
+from dataclasses import dataclass
+
+from proxy.tls import client_context
+
+MERGE_PATCH = "application/merge-patch+json"
+_WARNING = re.compile(r'299 - "((?:[^"\\]|\\.)*)"')
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+    @property
+    def text(self):
+        return self.body.decode()
+
+    @property
+    def message(self):
+        """The message of a Kubernetes Status."""
+        return self.json.get("message", "")
+
+    @property
+    def warnings(self):
+        headers = ", ".join(self.headers.get_all("Warning", [])).encode("latin-1").decode()
+        return [re.sub(r"\\(.)", r"\1", text) for text in _WARNING.findall(headers)]
+
+    def ok(self):
+        """The decoded body of a request that must have succeeded."""
+        assert 200 <= self.status < 300, f"{self.status}: {self.text[:2000]}"
+        return self.json
+
+
+class Client:
+    """Speaks HTTPS if given a `ca`, and expects a certificate for `server_name` or else for `host`."""
+
+    def __init__(self, host, port, *, ca=None, server_name=None, headers=None, timeout=60):
+        self.host, self.port = host, port
+        self.context = client_context(ca) if ca else None
+        self._server_name = server_name or host
+        self._headers = headers or {}
+        self._timeout = timeout
+        self._local = threading.local()
+        self._connections = []
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def post(self, path, body):
+        return self.request("POST", path, body)
+
+    def put(self, path, body):
+        return self.request("PUT", path, body)
+
+    def patch(self, path, body, content_type=MERGE_PATCH):
+        return self.request("PATCH", path, body, {"Content-Type": content_type})
+
+    def delete(self, path, body=None):
+        return self.request("DELETE", path, body)
+
+    def request(self, method, path, body=None, headers=None):
+        """Bytes are sent as they are, and any other body as JSON. A broken connection is an OSError."""
+        if body is not None and not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        headers = {"Content-Type": "application/json", **self._headers, **(headers or {})}
+        connection = self._connection()
+        try:
+            connection.request(method, path, body, headers)
+            answer = connection.getresponse()
+            return Response(answer.status, answer.headers, answer.read())
+        except (OSError, http.client.HTTPException) as error:
+            connection.close()
+            raise error if isinstance(error, OSError) else ConnectionError(repr(error)) from None
+
+    def close(self):
+        for connection in self._connections:
+            connection.close()
+
+    def _connection(self):
+        if not hasattr(self._local, "connection"):
+            self._local.connection = http.client.HTTPConnection(self.host, self.port)
+            self._connections.append(self._local.connection)
+        connection = self._local.connection
+        if connection.sock and _closed_by_peer(connection.sock):
+            connection.close()
+        if not connection.sock:
+            plain = socket.create_connection((self.host, self.port), self._timeout)
+            plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            secure = self.context and self.context.wrap_socket(plain, server_hostname=self._server_name)
+            connection.sock = secure or plain
+        return connection
+
+
+def _closed_by_peer(idle):
+    poll = select.poll()
+    poll.register(idle, select.POLLIN)
+    return bool(poll.poll(0))

@@ -1,0 +1,55 @@
+"""The real programs that the tests run: etcd, Kubernetes, Helm, Prometheus and OPA."""
+
+import fcntl
+import functools
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CACHE = ROOT / ".cache"
+KUBERNETES_VERSION = os.environ.get("KUBERNETES_VERSION") or "1.34"
+
+# Each program is installed when it is first needed, with those that come from the same packages.
+_KUBERNETES = (
+    f"kubernetes-{KUBERNETES_VERSION}",
+    [f"kubernetes-server {KUBERNETES_VERSION}.*", f"kubernetes-client {KUBERNETES_VERSION}.*", "etcd"],
+)
+_ADD_ONS = ("add-ons", ["kubernetes-helm 4.*", "prometheus", "opa"])
+_PACKAGES = {
+    **dict.fromkeys(["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"], _KUBERNETES),
+    **dict.fromkeys(["helm", "prometheus", "promtool", "opa"], _ADD_ONS),
+}
+
+
+@functools.cache
+def tool(name):
+    """The path of a program: from KUBEBUILDER_ASSETS if it is there, and otherwise from conda-forge."""
+    if (assets := os.environ.get("KUBEBUILDER_ASSETS")) and (Path(assets) / name).exists():
+        return str(Path(assets).resolve() / name)
+    directory, specs = _PACKAGES[name]
+    prefix = CACHE / directory
+    CACHE.mkdir(exist_ok=True)
+    with (CACHE / f"{directory}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            # In a process of its own, so that the installer's threads and event loop end with it.
+            subprocess.run([sys.executable, "-P", __file__, prefix, *specs], check=True)
+            (prefix / "complete").touch()
+    return str(prefix / "bin" / name)
+
+
+async def _install(prefix, specs):
+    from rattler import VirtualPackage, install, solve
+
+    records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    import asyncio
+
+    print(f"Installing {', '.join(sys.argv[2:])} from conda-forge", file=sys.stderr)
+    asyncio.run(_install(sys.argv[1], sys.argv[2:]))
+    os._exit(0)  # The installer's threads can abort the interpreter while it shuts down.
