@@ -1,0 +1,76 @@
+{{/* A cluster has one proxy, which finds its objects by name. So no name depends on the release's. */}}
+
+{{- define "webhook-proxy.namespace" -}}
+{{ .Values.namespace | default .Release.Namespace }}
+{{- end }}
+
+{{- define "webhook-proxy.selector" -}}
+app.kubernetes.io/name: webhook-proxy
+{{- end }}
+
+{{- define "webhook-proxy.labels" -}}
+{{ include "webhook-proxy.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{- end }}
+
+{{/* The namespace and labels of a namespaced object. Its own labels may follow. */}}
+{{- define "webhook-proxy.metadata" -}}
+namespace: {{ include "webhook-proxy.namespace" . | quote }}
+labels:
+  {{- include "webhook-proxy.labels" . | nindent 2 }}
+{{- end }}
+
+{{/* The Secret whose files the proxy serves with. Empty if it issues its own certificate. */}}
+{{- define "webhook-proxy.mountedSecret" -}}
+{{- if eq .Values.certificates.source "CertManager" -}}
+webhook-proxy-serving
+{{- else if eq .Values.certificates.source "Secret" -}}
+{{ .Values.certificates.secretName }}
+{{- end }}
+{{- end }}
+
+{{/* The names of the CRDs that are opted in to conversion, as a JSON list. */}}
+{{- define "webhook-proxy.convertedCRDs" -}}
+{{- $names := list }}
+{{- range .Values.conversion }}
+{{- if has .crd $names }}
+{{- fail (printf "conversion lists %s twice" .crd) }}
+{{- end }}
+{{- $names = append $names .crd }}
+{{- end }}
+{{- toJson $names }}
+{{- end }}
+
+{{/* What the server's Pods and the release Job's Pod share. */}}
+{{- define "webhook-proxy.pod" -}}
+serviceAccountName: webhook-proxy
+# The Service's link variables would set WEBHOOK_PROXY_PORT, which is the variable for --port.
+enableServiceLinks: false
+securityContext:
+  runAsNonRoot: true
+  seccompProfile:
+    type: RuntimeDefault
+{{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+{{- with get $.Values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "webhook-proxy.container" -}}
+{{- $image := .Values.image -}}
+{{- if $image.digest -}}
+image: {{ printf "%s@%s" $image.repository $image.digest | quote }}
+{{- else -}}
+image: {{ printf "%s:%s" $image.repository ($image.tag | default .Chart.AppVersion) | quote }}
+{{- end }}
+imagePullPolicy: {{ $image.pullPolicy }}
+terminationMessagePolicy: FallbackToLogsOnError
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+resources:
+  {{- toYaml .Values.resources | nindent 2 }}
+{{- end }}

@@ -1,0 +1,122 @@
+{{- $secret := include "webhook-proxy.mountedSecret" . -}}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: webhook-proxy
+  {{- include "webhook-proxy.metadata" . | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  minReadySeconds: 5
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      {{- include "webhook-proxy.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "webhook-proxy.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      {{- include "webhook-proxy.pod" . | nindent 6 }}
+      # The shutdown delay, 30 seconds for the slowest review, and time to exit.
+      terminationGracePeriodSeconds: {{ add .Values.shutdownDelay 30 10 }}
+      {{- with .Values.affinity }}
+      affinity:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- with .Values.topologySpreadConstraints }}
+      topologySpreadConstraints:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: webhook-proxy
+          {{- include "webhook-proxy.container" . | nindent 10 }}
+          args:
+            - serve
+            - --namespace={{ include "webhook-proxy.namespace" . }}
+            - {{ print "--host=" .Values.host | quote }}
+            - --log-level={{ .Values.logLevel }}
+            - --shutdown-delay={{ .Values.shutdownDelay }}
+            - --condition-workers={{ .Values.conditionWorkers }}
+            {{- range $name, $value := .Values.budgets }}
+            {{- /* Helm would print a large number with an exponent. */}}
+            - --{{ kebabcase $name }}={{ toJson $value }}
+            {{- end }}
+            {{- range .Values.exclude.namespaces }}
+            - --exclude-namespace={{ . }}
+            {{- end }}
+            {{- range .Values.exclude.resources }}
+            - --exclude-resource={{ . }}
+            {{- end }}
+            {{- range .Values.conversion }}
+            - --conversion={{ .crd }}={{ prepend (.otherNamespaces | default list) .defaultNamespace | join "," }}
+            {{- end }}
+            {{- if $secret }}
+            - --tls-cert=/etc/webhook-proxy/tls/tls.crt
+            - --tls-key=/etc/webhook-proxy/tls/tls.key
+            - --tls-ca=/etc/webhook-proxy/tls/ca.crt
+            {{- end }}
+            {{- if .Values.clientCA.configMapName }}
+            - --client-ca=/etc/webhook-proxy/client-ca/{{ .Values.clientCA.key }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          ports:
+            - name: https
+              containerPort: 9443
+            - name: metrics
+              containerPort: 8080
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 90
+          # Patient, because a replica that is only busy still answers reviews.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+            {{- if $secret }}
+            - name: tls
+              mountPath: /etc/webhook-proxy/tls
+              readOnly: true
+            {{- end }}
+            {{- if .Values.clientCA.configMapName }}
+            - name: client-ca
+              mountPath: /etc/webhook-proxy/client-ca
+              readOnly: true
+            {{- end }}
+      volumes:
+        # Python's ssl module reads keys from files only. In memory, they never reach the node's disk.
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi
+        {{- if $secret }}
+        - name: tls
+          secret:
+            secretName: {{ quote $secret }}
+        {{- end }}
+        {{- with .Values.clientCA.configMapName }}
+        - name: client-ca
+          configMap:
+            name: {{ quote . }}
+        {{- end }}

@@ -1,0 +1,95 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: webhook-proxy
+  {{- include "webhook-proxy.metadata" . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: webhook-proxy
+  labels:
+    {{- include "webhook-proxy.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes]
+    verbs: [list, watch]
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [0-webhook-proxy, webhook-proxy-guard]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [0-webhook-proxy]
+    verbs: [get, list, watch, patch]
+  {{- if .Values.conversion }}
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: {{ include "webhook-proxy.convertedCRDs" . }}
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: webhook-proxy
+  labels:
+    {{- include "webhook-proxy.labels" . | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: webhook-proxy
+subjects:
+  - kind: ServiceAccount
+    name: webhook-proxy
+    namespace: {{ include "webhook-proxy.namespace" . | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: webhook-proxy
+  {{- include "webhook-proxy.metadata" . | nindent 2 }}
+rules:
+  # RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [webhook-proxy]
+    verbs: [get, update]
+  {{- if eq .Values.certificates.source "SelfIssued" }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [webhook-proxy-tls]
+    verbs: [get, list, watch, update]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: webhook-proxy
+  {{- include "webhook-proxy.metadata" . | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: webhook-proxy
+subjects:
+  - kind: ServiceAccount
+    name: webhook-proxy
+    namespace: {{ include "webhook-proxy.namespace" . | quote }}

@@ -1,0 +1,124 @@
+# The proxy's own namespace, which is never routed. Empty means the release's.
+namespace: ""
+# Creates that namespace, at the restricted Pod Security level. It cannot also be the release's.
+createNamespace: false
+
+image:
+  # No image is published: build deploy/Dockerfile and push it to your registry.
+  repository: webhook-proxy
+  # Empty means the chart's appVersion.
+  tag: ""
+  # sha256:..., which takes the place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Such as [{name: registry-login}].
+imagePullSecrets: []
+
+# The address that both ports bind. Use "::" where Pods have IPv6 addresses.
+host: 0.0.0.0
+# debug, info, warning or error.
+logLevel: info
+# Seconds that a replica keeps serving after SIGTERM, while its endpoint is withdrawn.
+shutdownDelay: 5
+# More flags for `webhook-proxy serve`, such as ["--lease-duration=30"].
+extraArgs: []
+
+# Never routed, in addition to the fixed list.
+exclude:
+  namespaces: []
+  # Such as secrets, deployments.apps or "*.shop.example".
+  resources: []
+
+# What one namespace may use. Each value sets the flag of the same name.
+budgets:
+  maxRoutes: 64
+  maxCalls: 512
+  maxAnswerBytes: 4194304
+  maxBufferedBytes: 134217728
+  maxPatchShare: 0.25
+  maxConditionShare: 0.25
+  conditionTimeout: 0.5
+# Processes that evaluate matchConditions. Each may take 256 MiB of resources.limits.memory.
+conditionWorkers: 3
+
+# The CRDs whose conversion the proxy takes over. It gets rights to these CRDs and no others.
+#   - crd: orders.shop.example
+#     defaultNamespace: shop-system   # its route converts for every namespace with no converter
+#     otherNamespaces: [team-a]       # these may bring their own; "*" is any
+conversion: []
+
+certificates:
+  # SelfIssued: the proxy keeps a CA and a certificate in the Secret webhook-proxy-tls, and renews both.
+  # CertManager: cert-manager issues them.
+  # Secret: you do, in secretName.
+  source: SelfIssued
+  # For Secret: holds tls.crt, tls.key and ca.crt, for webhook-proxy.<namespace>.svc.
+  secretName: ""
+  # For CertManager: an issuer that fills in ca.crt. Empty means a CA that the chart sets up.
+  issuerRef: {}
+
+# Admits only callers with a client certificate from this CA. Give the API server one first.
+clientCA:
+  # A ConfigMap in the proxy's namespace. Empty admits any caller.
+  configMapName: ""
+  key: ca.crt
+
+replicas: 2
+resources:
+  requests:
+    cpu: 250m
+    memory: 256Mi
+  # Three condition workers at their limit, and as much again for the server. A CPU limit would
+  # throttle writes across the cluster, so there is none.
+  limits:
+    memory: 1536Mi
+priorityClassName: system-cluster-critical
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+topologySpreadConstraints:
+  - topologyKey: kubernetes.io/hostname
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels:
+        app.kubernetes.io/name: webhook-proxy
+  - topologyKey: topology.kubernetes.io/zone
+    maxSkew: 1
+    whenUnsatisfiable: ScheduleAnyway
+    matchLabelKeys: [pod-template-hash]
+    labelSelector:
+      matchLabels:
+        app.kubernetes.io/name: webhook-proxy
+podLabels: {}
+podAnnotations: {}
+
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# A HorizontalPodAutoscaler, which takes the place of `replicas`.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 6
+  # A replica serves on one core whatever it requests, so this is an amount and not a percentage.
+  targetCPU: 500m
+
+# Limits who may connect to the proxy. Each list holds NetworkPolicy peers; empty means anyone.
+networkPolicy:
+  enabled: false
+  # The API server's addresses, such as [{ipBlock: {cidr: 10.0.0.0/28}}].
+  reviewsFrom: []
+  metricsFrom: []
+
+# These two need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}

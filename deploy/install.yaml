@@ -1,0 +1,982 @@
+# Generated from deploy/chart by `python -m tests.generate`. Do not edit.
+---
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+    pod-security.kubernetes.io/enforce: restricted
+    pod-security.kubernetes.io/warn: restricted
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: webhook-proxy
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: webhookroutes.webhookproxy.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: webhookproxy.dev
+  scope: Namespaced
+  names:
+    kind: WebhookRoute
+    listKind: WebhookRouteList
+    plural: webhookroutes
+    singular: webhookroute
+    shortNames:
+    - whr
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Service
+      type: string
+      jsonPath: .spec.backend.service.name
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: WebhookRoute sends the admission and conversion reviews of its own namespace to a Service in
+          that namespace.
+        required:
+        - spec
+        type: object
+        properties:
+          apiVersion:
+            description: The versioned schema of this object.
+            type: string
+          kind:
+            description: The kind of this object.
+            type: string
+          metadata:
+            type: object
+          spec:
+            required:
+            - backend
+            type: object
+            description: The backend, and the requests that it receives.
+            properties:
+              backend:
+                required:
+                - service
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of caBundle and caFrom
+                  rule: has(self.caBundle) != has(self.caFrom)
+                description: The HTTPS server that receives this route's reviews.
+                properties:
+                  service:
+                    required:
+                    - name
+                    type: object
+                    description: The Service, always in the route's namespace. Its certificate must name <name>.<namespace>.svc.
+                    properties:
+                      name:
+                        description: The Service's name. It needs a cluster IP, so it cannot be headless or an ExternalName.
+                        maxLength: 63
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                        type: string
+                      port:
+                        default: 443
+                        description: One of the Service's TCP ports.
+                        maximum: 65535
+                        minimum: 1
+                        type: integer
+                  caBundle:
+                    maxLength: 349525
+                    minLength: 1
+                    type: string
+                    description: The PEM certificates to trust, in base64. Set this or caFrom.
+                    format: byte
+                  caFrom:
+                    required:
+                    - name
+                    type: object
+                    description: An object in the route's namespace that holds the certificates to trust, followed
+                      as it changes. A Role must let the proxy's ServiceAccount get it. Set this or caBundle.
+                    properties:
+                      kind:
+                        default: Secret
+                        description: The kind of object that holds the CA.
+                        enum:
+                        - Secret
+                        - ConfigMap
+                        type: string
+                      name:
+                        description: The object's name.
+                        maxLength: 253
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                        type: string
+                      key:
+                        default: ca.crt
+                        description: The key that holds the PEM certificates.
+                        maxLength: 253
+                        pattern: ^([-._a-zA-Z0-9]+)$
+                        type: string
+                  selfRecovery:
+                    default: true
+                    description: Admits a Pod that the Service selects when a call fails, so that the backend can
+                      restart. A denial is never overridden.
+                    type: boolean
+              validating:
+                description: Validating webhooks. All that match are called at the same time.
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                items:
+                  description: A webhook that allows or denies a request.
+                  required:
+                  - name
+                  - rules
+                  type: object
+                  properties:
+                    name:
+                      description: Identifies the webhook in denials, Events and metrics. Unique within its list.
+                      maxLength: 253
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    path:
+                      default: /
+                      description: The URL path on the backend.
+                      maxLength: 1024
+                      pattern: ^(/[-A-Za-z0-9._~/]*)$
+                      type: string
+                    rules:
+                      description: The requests that the webhook receives. One matching rule is enough.
+                      maxItems: 128
+                      minItems: 1
+                      type: array
+                      items:
+                        description: A set of operations on a set of resources.
+                        required:
+                        - apiGroups
+                        - apiVersions
+                        - resources
+                        - operations
+                        type: object
+                        properties:
+                          apiGroups:
+                            description: API groups. "" is the core group and "*" is every group.
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 253
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*)?)$
+                              type: string
+                          apiVersions:
+                            description: API versions. "*" is every version.
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 63
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*))$
+                              type: string
+                          resources:
+                            description: Plural resource names. "pods/exec" is a subresource, "pods/*" is Pods and
+                              their subresources, "*" is every resource but no subresource, and "*/*" is everything.
+                            maxItems: 256
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 127
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*)(/(\*|[a-z0-9][-a-z0-9.]*))?)$
+                              type: string
+                          operations:
+                            description: Operations. "*" is all four.
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                            items:
+                              enum:
+                              - CREATE
+                              - UPDATE
+                              - DELETE
+                              - CONNECT
+                              - '*'
+                              type: string
+                          scope:
+                            default: Namespaced
+                            description: Both values mean the same, because a route only ever sees namespaced objects.
+                            enum:
+                            - Namespaced
+                            - '*'
+                            type: string
+                    failurePolicy:
+                      default: Fail
+                      description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
+                      enum:
+                      - Fail
+                      - Ignore
+                      type: string
+                    matchPolicy:
+                      default: Equivalent
+                      description: With Equivalent, a request made through another API version is converted and
+                        sent too.
+                      enum:
+                      - Equivalent
+                      - Exact
+                      type: string
+                    objectSelector:
+                      description: Calls the webhook only if the object or the old object has matching labels.
+                      type: object
+                      properties:
+                        matchLabels:
+                          description: Labels that the object must carry.
+                          maxProperties: 64
+                          type: object
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
+                            type: string
+                        matchExpressions:
+                          description: Tests that the object's labels must pass.
+                          maxItems: 64
+                          type: array
+                          items:
+                            description: A test of one label.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              operator:
+                                description: How the label is tested. NotIn and DoesNotExist match an object that
+                                  lacks the label.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                maxItems: 256
+                                type: array
+                                items:
+                                  maxLength: 63
+                                  pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
+                                  type: string
+                    matchConditions:
+                      description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
+                        applies.
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                      items:
+                        description: A CEL expression that must be true for the webhook to be called.
+                        required:
+                        - name
+                        - expression
+                        type: object
+                        properties:
+                          name:
+                            description: Identifies the condition in messages.
+                            maxLength: 317
+                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                            type: string
+                          expression:
+                            description: A boolean CEL expression over object, oldObject and request. There is no
+                              authorizer.
+                            maxLength: 8192
+                            minLength: 1
+                            type: string
+                    timeoutSeconds:
+                      default: 10
+                      description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
+                      maximum: 30
+                      minimum: 1
+                      type: integer
+                    sideEffects:
+                      default: None
+                      description: The backend's promise that a dry run changes nothing. Dry runs are sent under
+                        both values.
+                      enum:
+                      - None
+                      - NoneOnDryRun
+                      type: string
+                    admissionReviewVersions:
+                      default:
+                      - v1
+                      description: The AdmissionReview versions that the backend reads. The first of v1 and v1beta1
+                        is used.
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-validations:
+                      - message: must include v1 or v1beta1
+                        rule: '''v1'' in self || ''v1beta1'' in self'
+                      items:
+                        maxLength: 63
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                        type: string
+                    enforcement:
+                      default: Deny
+                      description: Warn turns a denial or a failed call into a warning. Audit only records it, in
+                        an audit annotation and a metric.
+                      enum:
+                      - Deny
+                      - Warn
+                      - Audit
+                      type: string
+              mutating:
+                description: 'Mutating webhooks. They are called in order: by route name, then by position in this
+                  list.'
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+                items:
+                  description: A webhook that may also patch the object.
+                  required:
+                  - name
+                  - rules
+                  type: object
+                  properties:
+                    name:
+                      description: Identifies the webhook in denials, Events and metrics. Unique within its list.
+                      maxLength: 253
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    path:
+                      default: /
+                      description: The URL path on the backend.
+                      maxLength: 1024
+                      pattern: ^(/[-A-Za-z0-9._~/]*)$
+                      type: string
+                    rules:
+                      description: The requests that the webhook receives. One matching rule is enough.
+                      maxItems: 128
+                      minItems: 1
+                      type: array
+                      items:
+                        description: A set of operations on a set of resources.
+                        required:
+                        - apiGroups
+                        - apiVersions
+                        - resources
+                        - operations
+                        type: object
+                        properties:
+                          apiGroups:
+                            description: API groups. "" is the core group and "*" is every group.
+                            maxItems: 64
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 253
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*)?)$
+                              type: string
+                          apiVersions:
+                            description: API versions. "*" is every version.
+                            maxItems: 16
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 63
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*))$
+                              type: string
+                          resources:
+                            description: Plural resource names. "pods/exec" is a subresource, "pods/*" is Pods and
+                              their subresources, "*" is every resource but no subresource, and "*/*" is everything.
+                            maxItems: 256
+                            minItems: 1
+                            type: array
+                            items:
+                              maxLength: 127
+                              pattern: ^((\*|[a-z0-9][-a-z0-9.]*)(/(\*|[a-z0-9][-a-z0-9.]*))?)$
+                              type: string
+                          operations:
+                            description: Operations. "*" is all four.
+                            maxItems: 8
+                            minItems: 1
+                            type: array
+                            items:
+                              enum:
+                              - CREATE
+                              - UPDATE
+                              - DELETE
+                              - CONNECT
+                              - '*'
+                              type: string
+                          scope:
+                            default: Namespaced
+                            description: Both values mean the same, because a route only ever sees namespaced objects.
+                            enum:
+                            - Namespaced
+                            - '*'
+                            type: string
+                    failurePolicy:
+                      default: Fail
+                      description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
+                      enum:
+                      - Fail
+                      - Ignore
+                      type: string
+                    matchPolicy:
+                      default: Equivalent
+                      description: With Equivalent, a request made through another API version is converted and
+                        sent too.
+                      enum:
+                      - Equivalent
+                      - Exact
+                      type: string
+                    objectSelector:
+                      description: Calls the webhook only if the object or the old object has matching labels.
+                      type: object
+                      properties:
+                        matchLabels:
+                          description: Labels that the object must carry.
+                          maxProperties: 64
+                          type: object
+                          additionalProperties:
+                            maxLength: 63
+                            pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
+                            type: string
+                        matchExpressions:
+                          description: Tests that the object's labels must pass.
+                          maxItems: 64
+                          type: array
+                          items:
+                            description: A test of one label.
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: (self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values)
+                                > 0)
+                            properties:
+                              key:
+                                description: The label's key.
+                                maxLength: 317
+                                pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                                type: string
+                              operator:
+                                description: How the label is tested. NotIn and DoesNotExist match an object that
+                                  lacks the label.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                maxItems: 256
+                                type: array
+                                items:
+                                  maxLength: 63
+                                  pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
+                                  type: string
+                    matchConditions:
+                      description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
+                        applies.
+                      maxItems: 64
+                      type: array
+                      x-kubernetes-list-map-keys:
+                      - name
+                      x-kubernetes-list-type: map
+                      items:
+                        description: A CEL expression that must be true for the webhook to be called.
+                        required:
+                        - name
+                        - expression
+                        type: object
+                        properties:
+                          name:
+                            description: Identifies the condition in messages.
+                            maxLength: 317
+                            pattern: ^(([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)$
+                            type: string
+                          expression:
+                            description: A boolean CEL expression over object, oldObject and request. There is no
+                              authorizer.
+                            maxLength: 8192
+                            minLength: 1
+                            type: string
+                    timeoutSeconds:
+                      default: 10
+                      description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
+                      maximum: 30
+                      minimum: 1
+                      type: integer
+                    sideEffects:
+                      default: None
+                      description: The backend's promise that a dry run changes nothing. Dry runs are sent under
+                        both values.
+                      enum:
+                      - None
+                      - NoneOnDryRun
+                      type: string
+                    admissionReviewVersions:
+                      default:
+                      - v1
+                      description: The AdmissionReview versions that the backend reads. The first of v1 and v1beta1
+                        is used.
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-validations:
+                      - message: must include v1 or v1beta1
+                        rule: '''v1'' in self || ''v1beta1'' in self'
+                      items:
+                        maxLength: 63
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                        type: string
+                    reinvocationPolicy:
+                      default: Never
+                      description: With IfNeeded, the webhook is called once more if a later one in this namespace
+                        changed the object.
+                      enum:
+                      - Never
+                      - IfNeeded
+                      type: string
+              conversion:
+                description: Conversion webhooks. Each takes effect only if the administrator opted its CRD and
+                  this namespace in.
+                maxItems: 64
+                type: array
+                x-kubernetes-list-map-keys:
+                - crd
+                x-kubernetes-list-type: map
+                items:
+                  description: A conversion webhook for one CRD.
+                  required:
+                  - crd
+                  type: object
+                  properties:
+                    crd:
+                      description: The CRD's name, as plural.group.
+                      maxLength: 253
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?\.[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*)$
+                      type: string
+                    path:
+                      default: /
+                      description: The URL path on the backend.
+                      maxLength: 1024
+                      pattern: ^(/[-A-Za-z0-9._~/]*)$
+                      type: string
+                    conversionReviewVersions:
+                      default:
+                      - v1
+                      description: The ConversionReview versions that the backend reads. The first of v1 and v1beta1
+                        is used.
+                      maxItems: 8
+                      type: array
+                      x-kubernetes-validations:
+                      - message: must include v1 or v1beta1
+                        rule: '''v1'' in self || ''v1beta1'' in self'
+                      items:
+                        maxLength: 63
+                        pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
+                        type: string
+          status:
+            type: object
+            description: What the proxy made of the route.
+            properties:
+              observedGeneration:
+                description: The generation of the route that the proxy last acted on.
+                format: int64
+                minimum: 0
+                type: integer
+              conditions:
+                description: 'Accepted: the spec is valid. ResolvedRefs: all that it names exists. Ready: it is
+                  being enforced.'
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+                items:
+                  description: One aspect of the route's state.
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - lastTransitionTime
+                  type: object
+                  properties:
+                    type:
+                      description: Accepted, ResolvedRefs or Ready.
+                      maxLength: 316
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      - Unknown
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      maxLength: 1024
+                      type: string
+                    message:
+                      description: The cause and the fix, for people.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: The generation of the route that the condition describes.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: webhook-proxy
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes]
+    verbs: [list, watch]
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [services, namespaces]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations]
+    resourceNames: [0-webhook-proxy, webhook-proxy-guard]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [0-webhook-proxy]
+    verbs: [get, list, watch, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: webhook-proxy-edit
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  # Not webhookroutes/status: only the proxy says that a route is Ready.
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes]
+    verbs: [get, list, watch, create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: webhook-proxy-view
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [webhookproxy.dev]
+    resources: [webhookroutes, webhookroutes/status]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: webhook-proxy
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: webhook-proxy
+subjects:
+  - kind: ServiceAccount
+    name: webhook-proxy
+    namespace: "webhook-proxy"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+rules:
+  # RBAC cannot limit `create` by name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [webhook-proxy]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [webhook-proxy-tls]
+    verbs: [get, list, watch, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: webhook-proxy
+subjects:
+  - kind: ServiceAccount
+    name: webhook-proxy
+    namespace: "webhook-proxy"
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    app.kubernetes.io/name: webhook-proxy
+  ports:
+    - name: https
+      port: 9443
+      targetPort: https
+    - name: metrics
+      port: 8080
+      targetPort: metrics
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: webhook-proxy
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  replicas: 2
+  minReadySeconds: 5
+  strategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: webhook-proxy
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: webhook-proxy
+        app.kubernetes.io/version: 0.1.0
+    spec:
+      serviceAccountName: webhook-proxy
+      # The Service's link variables would set WEBHOOK_PROXY_PORT, which is the variable for --port.
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        seccompProfile:
+          type: RuntimeDefault
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      # The shutdown delay, 30 seconds for the slowest review, and time to exit.
+      terminationGracePeriodSeconds: 45
+      topologySpreadConstraints:
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: webhook-proxy
+          matchLabelKeys:
+          - pod-template-hash
+          maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+        - labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: webhook-proxy
+          matchLabelKeys:
+          - pod-template-hash
+          maxSkew: 1
+          topologyKey: topology.kubernetes.io/zone
+          whenUnsatisfiable: ScheduleAnyway
+      containers:
+        - name: webhook-proxy
+          image: "webhook-proxy:0.1.0"
+          imagePullPolicy: IfNotPresent
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          resources:
+            limits:
+              memory: 1536Mi
+            requests:
+              cpu: 250m
+              memory: 256Mi
+          args:
+            - serve
+            - --namespace=webhook-proxy
+            - "--host=0.0.0.0"
+            - --log-level=info
+            - --shutdown-delay=5
+            - --condition-workers=3
+            - --condition-timeout=0.5
+            - --max-answer-bytes=4194304
+            - --max-buffered-bytes=134217728
+            - --max-calls=512
+            - --max-condition-share=0.25
+            - --max-patch-share=0.25
+            - --max-routes=64
+          ports:
+            - name: https
+              containerPort: 9443
+            - name: metrics
+              containerPort: 8080
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 90
+          # Patient, because a replica that is only busy still answers reviews.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 10
+            timeoutSeconds: 10
+            failureThreshold: 6
+          volumeMounts:
+            - name: tmp
+              mountPath: /tmp
+      volumes:
+        # Python's ssl module reads keys from files only. In memory, they never reach the node's disk.
+        - name: tmp
+          emptyDir:
+            medium: Memory
+            sizeLimit: 16Mi
+---
+# The proxy fills in `webhooks`. With the field absent here, an upgrade leaves it alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: 0-webhook-proxy
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+---
+# The proxy fills in `webhooks`. With the field absent here, an upgrade leaves it alone.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: 0-webhook-proxy
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  name: webhook-proxy-guard
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.1.0"
+webhooks:
+  - name: guard.webhookproxy.dev
+    # The proxy fills in `caBundle`.
+    clientConfig:
+      service:
+        name: webhook-proxy
+        namespace: "webhook-proxy"
+        port: 9443
+        path: /guard
+    rules:
+      - apiGroups: [webhookproxy.dev]
+        apiVersions: [v1alpha1]
+        resources: [webhookroutes]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    # Labels and finalizers can change while the proxy is down.
+    matchConditions:
+      - name: spec-changed
+        expression: oldObject == null || object.spec != oldObject.spec
+    matchPolicy: Equivalent
+    failurePolicy: Fail
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions: [v1]
