@@ -1,6 +1,9 @@
 """JSON in and out, with one error type and one bound on nesting."""
 
 import re
+import sys
+from bisect import bisect
+from functools import cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
@@ -14,10 +17,12 @@ MAX_DEPTH = 500
 _STEP = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'{[}]"'))
 _ESCAPE = re.compile(rb'\\[\\"]')
+_SMALL_BYTES = 8 * 1024  # Up to here, counting brackets is the cheapest test.
+_skip = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class MalformedError(ValueError):
-    """The bytes are not the JSON that was expected. The message never quotes a value."""
+    """The bytes are not the JSON that was expected. The message quotes nothing of an object."""
 
 
 def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
@@ -26,19 +31,39 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
     try:
         return decoder.decode(data)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise MalformedError(str(error)) from None
+        raise MalformedError(str(error)[:300]) from None
 
 
 def check_depth(data: bytes) -> None:
-    """Refuse JSON that nests deeper than MAX_DEPTH, without parsing it."""
-    if len(data) <= MAX_DEPTH:
+    """Refuse JSON that nests deeper than MAX_DEPTH.
+
+    Measuring the depth costs ten times as much as parsing, so the parser's own recursion guard goes first:
+    inside enough brackets, it lets only shallow JSON through.
+    """
+    if len(data) <= _SMALL_BYTES and data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+        return
+    if not _trips_guard(data, _guard_depth(sys.getrecursionlimit()) - MAX_DEPTH // 2):
         return
     marks = _ESCAPE.sub(b"", data).translate(_STEP, _NOT_STRUCTURE)
-    if marks.count(1) <= MAX_DEPTH:
-        return
     steps = b"".join(marks.replace(b'""', b"").split(b'"')[::2])
     if any(map(MAX_DEPTH.__lt__, accumulate(memoryview(steps).cast("b")))):
         raise MalformedError(f"JSON nests deeper than {MAX_DEPTH} levels")
+
+
+def _trips_guard(data: bytes, brackets: int) -> bool:
+    try:
+        _skip(b"".join((b"[" * brackets, data, b"]" * brackets)))
+    except RecursionError:
+        return True
+    except msgspec.DecodeError:
+        pass  # Shallow as far as it is JSON. Whoever decodes it will say what is wrong.
+    return False
+
+
+@cache
+def _guard_depth(_recursion_limit: int) -> int:
+    """The nesting at which the parser gives up. It differs between Python versions, and with the limit."""
+    return bisect(range(2**20), False, key=lambda brackets: _trips_guard(b"0", brackets))
 
 
 encode = msgspec.json.Encoder().encode
