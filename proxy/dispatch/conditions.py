@@ -7,9 +7,7 @@ that nothing can interrupt. So it runs in a process that the kernel ends when it
 import asyncio
 import sys
 import time
-from collections import deque
 from contextlib import suppress
-from typing import NamedTuple
 
 import msgspec
 
@@ -26,10 +24,8 @@ from proxy.routing.table import RouteTable
 _CHECK_SECONDS = 5
 _report = msgspec.json.Decoder(Report)
 
-
-class _Waiting(NamedTuple):
-    job: Job
-    report: "asyncio.Future[Report | str]"  # A string says why there is none.
+# A namespace's jobs, oldest first, by where each one's report goes. A string says why there is none.
+_Queue = dict[asyncio.Future[Report | str], Job]
 
 
 class ConditionWorkers:
@@ -37,7 +33,7 @@ class ConditionWorkers:
 
     def __init__(self, table: RouteTable, workers: int, job_seconds: float) -> None:
         self._table, self._workers, self._job_seconds = table, workers, job_seconds
-        self._waiting: dict[Budget, deque[_Waiting]] = {}
+        self._waiting: dict[Budget, _Queue] = {}
         self._turns: asyncio.Queue[Budget] = asyncio.Queue()
         self._needed = asyncio.Event()
 
@@ -74,19 +70,21 @@ class ConditionWorkers:
         self._needed.set()
         queue = self._waiting.get(budget)
         if queue is None:
-            queue = self._waiting[budget] = deque()
+            queue = self._waiting[budget] = {}
             self._turns.put_nowait(budget)
+        outcome: asyncio.Future[Report | str] = asyncio.get_running_loop().create_future()
         with Account(budget) as account:
-            waiting = _Waiting(job, asyncio.get_running_loop().create_future())
             try:
                 account.receive(len(job.review))
-                queue.append(waiting)
+                queue[outcome] = job
                 async with asyncio.timeout(deadline - time.monotonic()):
-                    report = await waiting.report
+                    report = await outcome
             except CallError as error:
                 report = error.cause
             except TimeoutError:
                 report = "the match conditions were not evaluated in the request's time"
+            finally:
+                queue.pop(outcome, None)  # A job that nobody waits for must not hold its review.
         if isinstance(report, str):
             raise ConditionError(report)
         return report
@@ -113,10 +111,11 @@ class ConditionWorkers:
         """Run one namespace's next job. Returns whether the worker is still there."""
         budget = await self._turns.get()
         queue = self._waiting[budget]
-        if process.returncode is None and queue and not (waiting := queue.popleft()).report.done():
-            report = await self._run(waiting.job, budget, process)
-            if not waiting.report.done():
-                waiting.report.set_result(report)
+        if process.returncode is None and queue:
+            outcome = next(iter(queue))
+            report = await self._run(queue.pop(outcome), budget, process)
+            if not outcome.done():
+                outcome.set_result(report)
         if queue:
             self._turns.put_nowait(budget)
         else:
@@ -133,7 +132,8 @@ class ConditionWorkers:
         except asyncio.IncompleteReadError:
             await process.wait()
             budget.condition_work.charge(2 * self._job_seconds)  # Starting another costs about as much.
-            return f"the match conditions need over {self._job_seconds} s (--condition-timeout) or too much memory"
+            limit = f"{self._job_seconds} s (--condition-timeout)"
+            return f"the match conditions need over {limit} or too much memory"
         budget.condition_work.charge(report.seconds)
         return report
 

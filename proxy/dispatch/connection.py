@@ -17,6 +17,7 @@ from proxy.dispatch.errors import CallError
 _JOIN_BELOW = 16 * 1024
 # What decrypting costs. That happens before we see the bytes, so it cannot be timed.
 _SECONDS_PER_BYTE = 2e-9
+_CLOSED = "the backend closed the connection without an answer"
 
 
 class UnansweredError(CallError):
@@ -25,21 +26,23 @@ class UnansweredError(CallError):
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
-    _account: Account
 
     def __init__(self) -> None:
         self._parser = httptools.HttpResponseParser(self)
         self._answer: asyncio.Future[bytes] | None = None
+        self._account: Account | None = None
         self._body = bytearray()
         self._received = 0
         self._work = 0.0
-        self._in_body = False
+        self._in_body = self._has_length = False
         self.reusable = False
 
     async def post(self, head: bytes, body: bytes, deadline: float, account: Account) -> bytes:
         """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
+        if self._transport.is_closing():
+            raise UnansweredError(_CLOSED)
         loop = asyncio.get_running_loop()
-        answer = self._answer = loop.create_future()
+        self._answer = loop.create_future()  # No local: through its exception, it would keep `body` alive.
         self._account, self._received, self._work, self.reusable = account, 0, 0.0, False
         timer = loop.call_later(deadline - time.monotonic(), self._fail, TimeoutError)
         try:
@@ -47,10 +50,10 @@ class Connection(asyncio.Protocol):
                 self._transport.write(head + body)
             else:
                 self._transport.writelines((head, body))
-            return await answer
+            return await self._answer
         finally:
             timer.cancel()
-            self._answer = None
+            self._answer = self._account = None
             self._body.clear()
             account.budget.patch_work.charge(self._work + self._received * _SECONDS_PER_BYTE)
             # A backend that answers without reading would pile our requests up in the write buffer.
@@ -73,7 +76,7 @@ class Connection(asyncio.Protocol):
         self._transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._answer is None or self._answer.done():
+        if self._answer is None or self._account is None or self._answer.done():
             self.close()
             return
         self._received += len(data)
@@ -94,16 +97,21 @@ class Connection(asyncio.Protocol):
         self.reusable = False
         if self._answer is None or self._answer.done():
             return
-        if self._in_body:  # An answer may end by closing. If it was cut short, it is not JSON.
+        if self._in_body and not self._has_length:  # Such an answer ends by closing.
             self._answer.set_result(bytes(self._body))
+        elif self._received:
+            self._answer.set_exception(CallError("the backend closed the connection in mid-answer"))
         else:
-            error = CallError if self._received else UnansweredError
-            self._answer.set_exception(error("the backend closed the connection without an answer"))
+            self._answer.set_exception(UnansweredError(_CLOSED))
 
     # The parser calls these.
 
     def on_message_begin(self) -> None:
-        self.reusable = False
+        self.reusable = self._has_length = False
+
+    def on_header(self, name: bytes, _: bytes) -> None:
+        if name.lower() in (b"content-length", b"transfer-encoding"):
+            self._has_length = True
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

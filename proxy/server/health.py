@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from proxy.metrics import Metrics
+from proxy.server.http_log import http_log
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -36,7 +37,7 @@ async def serve_health(
     application.add_routes(
         [web.get("/metrics", scrape), web.get("/healthz", healthz), web.get("/readyz", readyz)]
     )
-    runner = web.AppRunner(application, access_log=None, shutdown_timeout=1)
+    runner = web.AppRunner(application, access_log=None, logger=http_log, shutdown_timeout=1)
     await runner.setup()
     try:
         await web.SockSite(runner, claimed).start()

@@ -6,6 +6,7 @@ import ssl
 
 from aiohttp import web
 
+from proxy.server.http_log import http_log
 from proxy.server.reviews import MAX_BODY_BYTES, MAX_SECONDS, Reviews
 
 # A connection that was accepted just before the port closed still has to send its request.
@@ -33,6 +34,7 @@ class Listener:
             reviews.handle,
             handler_cancellation=True,  # When the API server gives up, so do its backend calls.
             access_log=None,
+            logger=http_log,
             auto_decompress=False,
             read_bufsize=MAX_BODY_BYTES,
         )

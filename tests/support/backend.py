@@ -1,7 +1,8 @@
 """One fake webhook server, whose paths name behaviours.
 
 A behaviour takes a `Call`. It returns the fields of the review's `response` as a dict, or a `Reply` to
-choose every byte, or None to hang up without answering.
+choose every byte, or None to hang up without answering. A generator's bytes go out as they come, with no
+HTTP around them, and then it hangs up.
 """
 
 import base64
@@ -9,6 +10,7 @@ import json
 import socket
 import socketserver
 import threading
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -165,8 +167,10 @@ class _Handler(BaseHTTPRequestHandler):
         call = Call(path, query, self.headers, body, self.client_address, backend)
         backend.calls.append(call)
         reply = backend.behaviours.get(path, lambda call: Reply(b"no such path", 404))(call)
-        if reply is None:
+        if reply is None or isinstance(reply, Generator):
             self.close_connection = True
+            for chunk in reply or ():
+                self.wfile.write(chunk)
         else:
             self._send(reply if isinstance(reply, Reply) else Reply(call.answer(reply)))
 
