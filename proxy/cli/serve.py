@@ -1,0 +1,15 @@
+"""`webhook-proxy serve`."""
+
+import argparse
+
+from proxy.cli import settings
+
+configure = settings.add_flags
+
+
+def run(arguments: argparse.Namespace) -> int:
+    chosen = settings.read(arguments)
+    from proxy.cli import replica  # Only now, so that --help and a bad flag answer at once.
+
+    replica.main(chosen)
+    return 0
