@@ -1,15 +1,19 @@
-"""Issuing certificates."""
+"""Issuing certificates, and telling whether they are usable."""
 
 import ipaddress
+import re
+import ssl
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from proxy.tls import KeyPair
+from proxy.tls import CertificateError, KeyPair, certificates_in, client_context, server_context
 
 # Certificates start this much in the past, for peers whose clocks run behind.
 CLOCK_SKEW = timedelta(minutes=5)
@@ -59,6 +63,47 @@ def issue_leaf(ca: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timed
 def expiry(certificate: bytes) -> datetime:
     """When the first certificate of a PEM chain expires."""
     return x509.load_pem_x509_certificate(certificate).not_valid_after_utc
+
+
+def validity(certificate: bytes) -> tuple[datetime, datetime]:
+    parsed = x509.load_pem_x509_certificate(certificate)
+    return parsed.not_valid_before_utc, parsed.not_valid_after_utc
+
+
+def split(bundle: bytes) -> list[bytes]:
+    """Each certificate of a PEM bundle."""
+    return re.split(rb"(?=-----BEGIN)", certificates_in(bundle))[1:]
+
+
+def can_issue(ca: KeyPair) -> bool:
+    """Whether this is a CA like those of `issue_ca`, with its own key."""
+    try:
+        certificate = x509.load_pem_x509_certificate(ca.certificate)
+        key = serialization.load_pem_private_key(ca.key, password=None)
+        is_ca = certificate.extensions.get_extension_for_class(x509.BasicConstraints).value.ca
+    except (ValueError, TypeError, UnsupportedAlgorithm, x509.ExtensionNotFound):
+        return False
+    return (
+        is_ca and isinstance(key, ec.EllipticCurvePrivateKey) and key.public_key() == certificate.public_key()
+    )
+
+
+def serving_problem(pair: KeyPair, ca: bytes, host: str) -> str | None:
+    """Why a client that trusts `ca` would not accept `pair` as `host`. It tries a handshake in memory."""
+    to_server, to_client = ssl.MemoryBIO(), ssl.MemoryBIO()
+    try:
+        client = client_context(ca).wrap_bio(to_client, to_server, server_hostname=host)
+        server = server_context(pair).wrap_bio(to_server, to_client, server_side=True)
+        for side in (client, server) * 3:
+            with suppress(ssl.SSLWantReadError):
+                side.do_handshake()
+    except CertificateError as error:
+        return str(error)
+    except ssl.SSLError as error:
+        return (
+            f"the API server would not accept it as {host}: {getattr(error, 'verify_message', error.reason)}"
+        )
+    return None
 
 
 def _subject(name: str) -> x509.Name:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
-JSON_PATCH = "application/json-patch+json"
+STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 
 # Any one request but a watch. A page of a list takes well under a second.
 TIMEOUT = 15.0
@@ -39,6 +39,11 @@ class APIError(Exception):
         super().__init__(message)
         self.code = code
 
+    @property
+    def is_refusal(self) -> bool:
+        """Whether trying again is unlikely to help until somebody changes something."""
+        return self.code in (400, 403, 404, 413, 422)
+
 
 class API:
     def __init__(self, api_client: client.ApiClient) -> None:
@@ -46,6 +51,15 @@ class API:
 
     async def get(self, path: str, type_: type[T], **options: Any) -> T:
         return await self.send("GET", path, None, type_, **options)
+
+    async def find(self, path: str, type_: type[T], **options: Any) -> T | None:
+        """None if there is no such object."""
+        try:
+            return await self.get(path, type_, **options)
+        except APIError as error:
+            if error.code != 404:
+                raise
+            return None
 
     async def send(self, method: str, path: str, body: object, type_: type[T], **options: Any) -> T:
         async with self.open(method, path, body, **options) as response:

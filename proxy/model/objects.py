@@ -17,6 +17,16 @@ class Object(Struct, kw_only=True):
     metadata: Metadata = field(default_factory=Metadata)
 
 
+class AnnotatedMetadata(Metadata):
+    annotations: dict[str, str] = field(default_factory=dict)
+
+
+class AnnotatedObject(Object, kw_only=True):
+    """Apart from `Object`, because a route's annotations can be larger than the route."""
+
+    metadata: AnnotatedMetadata = field(default_factory=AnnotatedMetadata)
+
+
 class ServicePort(Struct, frozen=True, gc=False):
     port: int
     protocol: str = "TCP"

@@ -33,6 +33,10 @@ class Fault(NamedTuple):
     message: str
 
 
+# The reason of a fault that passes by itself in a moment.
+PENDING = "Pending"
+
+
 @dataclass(slots=True, eq=False)
 class Hook:
     """One webhook. For a converter, `name` is the CRD's and the admission fields are unused."""

@@ -11,7 +11,7 @@ from proxy.routing.discovery import Discovery
 from proxy.routing.exclusions import Exclusions
 from proxy.routing.grants import Grant
 from proxy.routing.matching import matches_rules
-from proxy.routing.route import CONVERSION, CASource, Fault, Hook, Route
+from proxy.routing.route import CONVERSION, PENDING, CASource, Fault, Hook, Route
 
 # A namespace sees a few dozen kinds of request. The bound is for callers that invent more.
 _MAX_REMEMBERED_MATCHES = 256
@@ -80,7 +80,7 @@ class RouteTable:
     @contextmanager
     def listening(self, listener: Callable[[str], None]) -> Iterator[None]:
         """Tell `listener` of every namespace that has routes now, and of each later change to one."""
-        for namespace in [name for name, tenant in self.tenants.items() if tenant.routes]:
+        for namespace in self.routed_namespaces():
             listener(namespace)
         self._listeners.append(listener)
         try:
@@ -101,18 +101,22 @@ class RouteTable:
         tenant = self.tenants.get(namespace)
         return tenant.routes if tenant else {}
 
-    def in_force(self, namespace: str, type_: str) -> list[Hook]:
-        """A namespace's webhooks of one type, in calling order.
+    def routed_namespaces(self) -> list[str]:
+        """Those that have a route, in force or not."""
+        return [name for name, tenant in self.tenants.items() if tenant.routes]
 
-        A Terminating namespace has none: Kubernetes deletes the backend's Pods first, and a dead
-        backend would wedge the teardown.
-        """
-        tenant = self.tenants.get(namespace)
-        if tenant is None or tenant.terminating or namespace in self.policy.exclusions.namespaces:
-            return []
-        routes = [
-            route for _, route in sorted(tenant.routes.items()) if not route.metadata.deletion_timestamp
-        ]
+    def is_in_force(self, route: Route) -> bool:
+        """Not in a Terminating namespace: its Pods go first, and a dead backend would wedge the teardown."""
+        namespace = route.metadata.namespace
+        return not (
+            route.metadata.deletion_timestamp
+            or self.tenants[namespace].terminating
+            or namespace in self.policy.exclusions.namespaces
+        )
+
+    def in_force(self, namespace: str, type_: str) -> list[Hook]:
+        """A namespace's webhooks of one type, in calling order."""
+        routes = [route for _, route in sorted(self.routes(namespace).items()) if self.is_in_force(route)]
         return [hook for route in routes for hook in route.hooks if hook.type == type_]
 
     def matching(self, type_: str, request: Request) -> tuple[Hook, ...]:
@@ -155,7 +159,7 @@ class RouteTable:
             return Trust(route.ca)
         tenant = self.tenants.get(route.metadata.namespace)
         trust = tenant.trust.get(route.ca) if tenant else None
-        return trust or Trust(None, Fault("CANotRead", f"{route.ca.kind} {route.ca.name} has not been read"))
+        return trust or Trust(None, Fault(PENDING, f"{route.ca.kind} {route.ca.name} is yet to be read"))
 
     def refusal(self, route: Route) -> Fault | None:
         """Why a stored route is not accepted. Past the limit on routes, the oldest ones are."""

@@ -1,0 +1,189 @@
+"""Following a collection: list it, watch it, and list it again when the watch can no longer be resumed."""
+
+import asyncio
+import random
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import aiohttp
+from msgspec import Raw, Struct, field, json
+
+from proxy.cluster.api import API, JSON, MERGE_PATCH, APIError
+from proxy.cluster.loops import Backoff, Signal
+from proxy.model.admission import Status
+from proxy.model.objects import Object
+
+T = TypeVar("T", bound=Object)
+Key = tuple[str, str]  # (namespace, name)
+
+_PAGE = "500"
+# How long after the server should have ended a watch we take it for dead.
+_GRACE_SECONDS = 5
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+
+
+class Collection(NamedTuple):
+    path: str
+    only: str = ""  # One name. RBAC's `resourceNames` covers a list only with this selector.
+    metadata_only: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.path.rpartition('/')[2]}/{self.only}".removesuffix("/")
+
+    def options(self, suffix: str, query: dict[str, str]) -> dict[str, Any]:
+        selector = {"fieldSelector": f"metadata.name={self.only}"} if self.only else {}
+        accept = _METADATA_ONLY.format(suffix) if self.metadata_only else JSON
+        return {"query": selector | query, "headers": {"Accept": accept}}
+
+
+class _ListMetadata(Struct, rename="camel"):
+    resource_version: str = ""
+    next_page: str = field(default="", name="continue")
+
+
+class _Page(Struct):
+    metadata: _ListMetadata
+    items: list[Raw] | None = None
+
+
+class _Event(Struct):
+    type: str
+    object: Raw
+
+
+class Watch(Generic[T]):
+    """Calls `apply` with each object that exists or changes, and with None for each that is gone."""
+
+    def __init__(
+        self,
+        api: API,
+        collection: Collection,
+        type_: type[T],
+        apply: Callable[[Key, T | None], None],
+        seconds: int,
+        on_current: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.collection = collection
+        self.listed = asyncio.Event()
+        self._api, self._apply, self._seconds, self._on_current = api, apply, seconds, on_current
+        self._decode = json.Decoder(type_).decode
+        self._keys: set[Key] = set()
+        self._version = ""  # Where to resume. Empty means list first.
+
+    async def run(self) -> None:
+        backoff = Backoff(f"watch of {self.collection}")
+        while True:
+            try:
+                if not self._version:
+                    await self._list()
+                await self._watch()
+                backoff.reset()
+                await asyncio.sleep(Backoff.FIRST)  # A server that is shutting down ends each at once.
+            except APIError as error:
+                if error.code:  # Expired, or refused for another reason that a fresh start may cure.
+                    self._version = ""
+                await backoff.after(error)
+
+    async def _list(self) -> None:
+        found: dict[Key, T] = {}
+        metadata = _ListMetadata()
+        while True:
+            options = self.collection.options("List", {"limit": _PAGE, "continue": metadata.next_page})
+            page = await self._api.get(self.collection.path, _Page, **options)
+            found.update((_key(each), each) for each in map(self._decode, page.items or ()))
+            if not (metadata := page.metadata).next_page:
+                break
+        for key in self._keys - found.keys():
+            self._apply(key, None)
+        self._keys, self._version = set(found), metadata.resource_version
+        for key, each in found.items():
+            self._apply(key, each)
+            # The first list may take its time. A later one goes in whole, between two reviews.
+            if not self.listed.is_set():
+                await asyncio.sleep(0)
+        self.listed.set()
+        self._on_current()
+
+    async def _watch(self) -> None:
+        seconds = max(1, round(self._seconds * random.uniform(0.8, 1)))
+        query = {
+            "watch": "true",
+            "resourceVersion": self._version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        options = self.collection.options("", query)
+        async with self._api.open(
+            "GET", self.collection.path, timeout=seconds + _GRACE_SECONDS, **options
+        ) as response:
+            async for line in _lines(response):
+                self._handle(json.decode(line, type=_Event))
+                await asyncio.sleep(0)  # A burst of events must not hold reviews up.
+        self._on_current()
+
+    def _handle(self, event: _Event) -> None:
+        if event.type == "ERROR":
+            status = json.decode(event.object, type=Status)
+            raise APIError(status.code or 500, status.message or "the watch failed")
+        if event.type == "BOOKMARK":
+            self._version = json.decode(event.object, type=Object).metadata.resource_version
+            return
+        changed = self._decode(event.object)
+        key, self._version = _key(changed), changed.metadata.resource_version
+        if event.type == "DELETED":
+            self._keys.discard(key)
+            self._apply(key, None)
+        else:
+            self._keys.add(key)
+            self._apply(key, changed)
+
+
+class Watched(Generic[T]):
+    """One named object as last seen. `value` is None while it does not exist."""
+
+    def __init__(self, api: API, path: str, name: str, type_: type[T], seconds: int) -> None:
+        self.value: T | None = None
+        self.changed: Signal[[]] = Signal()
+        self.watch = Watch(api, Collection(path, only=name), type_, lambda _, new: self._set(new), seconds)
+        self._api, self._type, self._path = api, type_, f"{path}/{name}"
+
+    async def refresh(self) -> None:
+        self._set(await self._api.find(self._path, self._type))
+
+    async def patch(self, seen: T, changes: dict[str, Any], content_type: str = MERGE_PATCH) -> T:
+        """Change the object, provided that it is still as `seen`."""
+        metadata = {**changes.get("metadata", {}), "resourceVersion": seen.metadata.resource_version}
+        return await self._write("PATCH", self._path, {**changes, "metadata": metadata}, content_type)
+
+    async def create(self, body: dict[str, Any]) -> T:
+        return await self._write("POST", self.watch.collection.path, body)
+
+    async def _write(self, method: str, path: str, body: object, content_type: str = JSON) -> T:
+        try:
+            written = await self._api.send(method, path, body, self._type, content_type=content_type)
+        except APIError as error:
+            if error.code in (404, 409):  # The watch may be behind, or silent.
+                await self.refresh()
+            raise
+        self._set(written)
+        return written
+
+    def _set(self, value: T | None) -> None:
+        if value != self.value:
+            self.value = value
+            self.changed.fire()
+
+
+def _key(found: Object) -> Key:
+    return found.metadata.namespace, found.metadata.name
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own `readline` refuses a line as long as a large route."""
+    unfinished: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*unfinished, end])
+            unfinished.clear()
+        unfinished.append(rest)
