@@ -1,11 +1,15 @@
 """Reading Kubernetes manifests, in YAML or JSON."""
 
-from collections.abc import Iterator
+import json
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import yaml
+
+T = TypeVar("T")
 
 # A large operator's whole install stream, CRDs included, is about 10 MB and nests 40 levels.
 MAX_FILE_BYTES = 64 * 1024 * 1024
@@ -14,6 +18,10 @@ MAX_DEPTH = 200
 MAX_ALIASED_VALUES = 1_000_000
 
 SUFFIXES = (".yaml", ".yml", ".json")
+
+# JSON is YAML, but for its way of escaping a character beyond U+FFFF.
+_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
+_SURROGATE_PAIR = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class FileError(Exception):
@@ -37,29 +45,84 @@ class Document:
         return str(self.body.get("apiVersion", "")).rpartition("/")[0]
 
     @property
+    def version(self) -> str:
+        return self.at(str, "apiVersion").rpartition("/")[2]
+
+    @property
     def name(self) -> str:
-        metadata = self.body.get("metadata")
-        return str(metadata.get("name") or "") if isinstance(metadata, dict) else ""
+        return self.at(str, "metadata", "name")
+
+    @property
+    def title(self) -> str:
+        return f"{self.position} ({f'{self.kind} {self.name}'.strip()})"
+
+    def at(self, type_: type[T], *path: str) -> T:
+        """The value at this path, or an empty one if there is none of this type."""
+        value: Any = self.body
+        for key in path:
+            value = value.get(key) if isinstance(value, dict) else None
+        return value if isinstance(value, type_) else type_()
 
     def __str__(self) -> str:
-        return f"{self.file}: {self.position} ({f'{self.kind} {self.name}'.strip()})"
+        return f"{self.file}: {self.title}"
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads YAML as kubectl does under strict validation: dates stay text, and a key appears once."""
+    """Reads YAML as kubectl does under strict validation: dates and keys are text, and a key appears once."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+    def __init__(self, stream: bytes) -> None:
+        super().__init__(stream)
+        self._flattened: set[yaml.MappingNode] = set()
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        """Keys are checked before merges are resolved, since a key may override a merged one."""
+        if node in self._flattened:
+            return
+        self._flattened.add(node)
         seen = set()
         for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode) and key.value != "<<":
-                if key.value in seen:
-                    raise _error_at(key, f"{key.value!r} is set twice")
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+            if not isinstance(key, yaml.ScalarNode):
+                raise _error_at(key, "a key must be text; if this is a template, render it first")
+            if key.value in seen and key.value != "<<":
+                raise _error_at(key, f"{key.value!r} is set twice")
+            seen.add(key.value)
+        super().flatten_mapping(node)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        return {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._flattened.clear()
+        return super().construct_document(node)  # type: ignore[no-untyped-call]
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes YAML as people do: no anchors, and a short list of words on one line."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        inline = all(isinstance(item, str) for item in data) and len(", ".join(data)) < 80
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=inline)
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+_Dumper.add_representer(list, _Dumper.represent_list)
+# kubectl reads more words as booleans and numbers than PyYAML does, such as `y` and `1e3`. Quote them too.
+_Dumper.add_implicit_resolver(
+    "!ambiguous", re.compile(r"[yYnN]$|[-+.]?\d[-+.\w]*$"), list("yYnN+-.0123456789")
+)
+
+
+def to_yaml(objects: Iterable[dict[str, Any]]) -> str:
+    return yaml.dump_all(objects, Dumper=_Dumper, sort_keys=False, explicit_start=True, width=2**16)
+
+
+def one_line(message: object) -> str:
+    """A message that quotes a file, safe to print: the file's control characters are escaped."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(message))
 
 
 def files_at(path: Path) -> list[Path]:
@@ -86,6 +149,8 @@ def read_stream(stream: BinaryIO, name: str) -> list[Document]:
     data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise FileError(f"{name}: is larger than {MAX_FILE_BYTES // 2**20} MiB")
+    if _JSON_START.match(data):
+        data = _SURROGATE_PAIR.sub(lambda m: json.loads(b'"%s"' % m[1]).encode() if m[1] else m[0], data)
     try:
         _check_size(data)
         bodies = list(yaml.load_all(data, _Loader))
@@ -93,7 +158,7 @@ def read_stream(stream: BinaryIO, name: str) -> list[Document]:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise FileError(f"{name}: {where}{error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise FileError(f"{name}: is not YAML or JSON: {str(error).splitlines()[0]}") from None
     return [
         document

@@ -13,7 +13,7 @@ from proxy.model.objects import Metadata, Object
 from proxy.model.route import WebhookRoute
 from proxy.model.schema import Problem, problems_of
 from proxy.routing import checks
-from proxy.routing.discovery import Served
+from proxy.routing.discovery import Discovery, Served
 from proxy.routing.route import Route, compile_route
 
 T = TypeVar("T")
@@ -33,8 +33,11 @@ class _Version(Struct):
 class _DefinitionSpec(Struct):
     group: str
     names: _Names
-    scope: str
-    versions: list[_Version]
+    scope: str = "Namespaced"
+    versions: list[_Version] | None = None
+    # In v1beta1, these stood for every version.
+    version: str = ""
+    subresources: dict[str, object] | None = None
 
 
 class _Definition(Struct):
@@ -55,6 +58,10 @@ def is_route(document: Document) -> bool:
     return document.group == names.GROUP or document.kind.lower() == names.KIND.lower()
 
 
+def is_definition(document: Document) -> bool:
+    return (document.group, document.kind) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+
+
 def read_route(document: Document, default_namespace: str = "") -> tuple[Route | None, list[Problem]]:
     """The route, if it fits the schema, and all that keeps it from being accepted."""
     try:
@@ -69,7 +76,7 @@ def read_route(document: Document, default_namespace: str = "") -> tuple[Route |
 
 def served_by(documents: Iterable[Document]) -> list[Served]:
     """The resources that the CRDs among these documents define."""
-    specs = [typed(each, _Definition).spec for each in documents if each.kind == "CustomResourceDefinition"]
+    specs = [typed(each, _Definition).spec for each in documents if is_definition(each)]
     return [
         Served(
             spec.group,
@@ -77,9 +84,16 @@ def served_by(documents: Iterable[Document]) -> list[Served]:
             spec.names.plural,
             spec.names.kind,
             spec.scope == "Namespaced",
-            frozenset(version.subresources or ()),
+            frozenset(version.subresources or spec.subresources or ()),
         )
         for spec in specs
-        for version in spec.versions
+        for version in spec.versions or [_Version(spec.version)]
         if version.served
     ]
+
+
+def discovery_with(known: Discovery, documents: Iterable[Document]) -> Discovery:
+    """What would be served once the CRDs among these documents are applied."""
+    defined = served_by(documents)
+    replaced = {(each.group, each.resource) for each in defined}
+    return Discovery([*(e for e in known.served if (e.group, e.resource) not in replaced), *defined])

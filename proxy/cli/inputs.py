@@ -1,0 +1,34 @@
+"""The arguments that `import` and `check` share."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from proxy.cli.errors import CommandError
+from proxy.files.documents import Document, read_path, read_stream
+from proxy.model import names
+
+STDIN = "-"
+
+
+def add_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files", metavar="FILE", nargs="*", help="YAML or JSON, or a directory of it; - or none is stdin"
+    )
+
+
+def file_names(arguments: argparse.Namespace) -> list[str]:
+    if not arguments.files and sys.stdin.isatty():
+        raise CommandError("name a FILE, or pipe manifests in")
+    return list(dict.fromkeys(arguments.files)) or [STDIN]
+
+
+def read(name: str) -> list[Document]:
+    return read_stream(sys.stdin.buffer, "stdin") if name == STDIN else read_path(Path(name))
+
+
+def namespace(text: str) -> str:
+    if len(text) > 63 or not re.fullmatch(names.DNS_LABEL, text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a namespace's name")
+    return text

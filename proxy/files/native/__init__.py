@@ -1,0 +1,1 @@
+"""From native webhook configurations to WebhookRoutes. `importer` ties the steps together."""
