@@ -1,0 +1,19 @@
+# From the repository's root: docker build -f deploy/Dockerfile -t REGISTRY/webhook-proxy:0.1.0 .
+ARG BASE=python:3.11-slim
+
+FROM ${BASE} AS build
+WORKDIR /src
+COPY pyproject.toml README.md .ci/constraints.txt ./
+COPY proxy proxy
+# The dependencies are held to the versions that the tests ran with.
+RUN python -m venv /opt/webhook-proxy \
+ && /opt/webhook-proxy/bin/pip install --no-cache-dir --constraint constraints.txt .
+
+FROM ${BASE}
+COPY --from=build /opt/webhook-proxy /opt/webhook-proxy
+ENV PATH=/opt/webhook-proxy/bin:${PATH}
+# A number, because the kubelet cannot check runAsNonRoot against a name.
+USER 65532:65532
+EXPOSE 9443 8080
+ENTRYPOINT ["webhook-proxy"]
+CMD ["serve"]
