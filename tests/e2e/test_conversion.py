@@ -1,0 +1,249 @@
+"""CRD conversion through the proxy. In v1 an Order has `item: "3 x tea"`, in v2 `product` and `count`."""
+
+import json
+import subprocess
+from contextlib import ExitStack
+
+import pytest
+
+from tests.support.backend import Reply
+from tests.support.definitions import CRDS, define_orders, order, version
+from tests.support.installation import GUARD, LEASE, SECRET, wait_for_reason
+from tests.support.manifests import BACKEND_PORT, unique
+from tests.support.proxy import COMMAND, Proxy
+from tests.support.tenant import Tenant
+from tests.support.waiting import eventually
+
+V1 = version("v1", {"type": "object", "properties": {"item": {"type": "string"}}})
+V2 = version(
+    "v2", {"type": "object", "properties": {"product": {"type": "string"}, "count": {"type": "integer"}}}
+)
+
+
+def converter(signature, spoil=lambda objects: objects):
+    def convert(call):
+        wanted = call.request["desiredAPIVersion"]
+        objects = [converted(each, wanted, signature) for each in call.request["objects"]]
+        return {"result": {"status": "Success"}, "convertedObjects": spoil(objects)}
+
+    return convert
+
+
+def converted(original, wanted, signature):
+    if wanted.endswith("v2"):
+        count, _, product = original["spec"]["item"].partition(" x ")
+        spec = {"product": product, "count": int(count)}
+    else:
+        spec = {"item": "{count} x {product}".format(**original["spec"])}
+    metadata = {**original["metadata"], "annotations": {"by": signature}}
+    return {**original, "apiVersion": wanted, "metadata": metadata, "spec": spec}
+
+
+class Shop:
+    """A CRD with its default converter in `home`. `team` may bring its own, and `guest` may not."""
+
+    def __init__(self, plane, stack):
+        self.plane, self.api, self._stack = plane, plane.api, stack
+        self.home, self.team, self.guest = (stack.enter_context(Tenant(plane)) for _ in range(3))
+        for name in ("home", "team", "guest"):
+            getattr(self, name).backend.behaviours["/convert"] = converter(name)
+        self.group = f"{unique('shop')}.example"
+        self.crd = f"orders.{self.group}"
+        self.path = f"{CRDS}/{self.crd}"
+
+    def start(self, **spec):
+        define_orders(self.api, self.group, V1, V2, **spec)
+        self.original = self.api.get(self.path).ok()
+        grant = f"{self.crd}={self.home.namespace},{self.team.namespace}"
+        name = f"conversion-{self.group}"
+        rules = [{"apiGroups": ["apiextensions.k8s.io"], "resources": ["customresourcedefinitions"]}]
+        rules[0] |= {"resourceNames": [self.crd], "verbs": ["get", "list", "watch", "patch"]}
+        rbac = "/apis/rbac.authorization.k8s.io/v1"
+        self.api.post(f"{rbac}/clusterroles", {"metadata": {"name": name}, "rules": rules}).ok()
+        account = "--serviceaccount=webhook-proxy:webhook-proxy"
+        self.plane.kubectl("create", "clusterrolebinding", name, f"--clusterrole={name}", account)
+        self.proxy = self._stack.enter_context(Proxy.on_cluster(self.plane, "--conversion", grant))
+        return self
+
+    def route(self, tenant, **options):
+        return tenant.route(conversion=[{"crd": self.crd, "path": "/convert"}], **options)
+
+    def create(self, tenant, name="o"):
+        return tenant.create(order(f"{self.group}/v1", name, item="3 x tea"))
+
+    def listed(self):
+        """Who converted each namespace's order, in a cluster-wide list."""
+        items = self.api.get(f"/apis/{self.group}/v2/orders").ok()["items"]
+        assert all(each["spec"] == {"product": "tea", "count": 3} for each in items)
+        return {each["metadata"]["namespace"]: each["metadata"]["annotations"]["by"] for each in items}
+
+    def conversion(self):
+        return self.api.get(self.path).ok()["spec"]["conversion"]
+
+    def release(self):
+        kubeconfig = self.plane.kubeconfig(token=self.plane.token())
+        command = [COMMAND, "release", self.crd, "--kubeconfig", kubeconfig]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+@pytest.fixture(scope="module")
+def plane(new_control_plane):
+    plane = new_control_plane()
+    plane.install()
+    return plane
+
+
+@pytest.fixture
+def new_shop(plane):
+    with ExitStack() as stack:
+        shop = Shop(plane, stack)
+        yield shop
+        plane.api.patch(shop.path, {"spec": {"conversion": {"strategy": "None", "webhook": None}}})
+    plane.api.delete(LEASE)
+
+
+@pytest.fixture
+def shop(new_shop):
+    new_shop.start().route(new_shop.team, wait=False)
+    new_shop.route(new_shop.home)
+    new_shop.team.wait_for()
+    return new_shop
+
+
+def test_create_get_list_and_watch_work_in_both_versions(shop):
+    v1, v2 = f"{shop.group}/v1", f"{shop.group}/v2"
+    shop.create(shop.home).ok()
+    shop.create(shop.guest).ok()
+    shop.team.create(order(v2, "o", product="tea", count=3)).ok()
+    assert shop.api.get(shop.team.path("orders/o", v1)).ok()["spec"] == {"item": "3 x tea"}
+    assert shop.listed() == {
+        shop.home.namespace: "home",
+        shop.team.namespace: "team",
+        shop.guest.namespace: "home",
+    }
+
+    path = shop.team.path("orders/o", v2)
+    start = shop.api.get(path).ok()
+    changed = shop.api.put(path, {**start, "spec": {"product": "rice", "count": 5}}).ok()
+    assert changed["spec"] == {"product": "rice", "count": 5}
+    since = f"watch=true&timeoutSeconds=2&resourceVersion={start['metadata']['resourceVersion']}"
+    for api_version, spec in ((v1, {"item": "5 x rice"}), (v2, changed["spec"])):
+        (line,) = shop.api.get(f"/apis/{api_version}/orders?{since}").text.splitlines()
+        assert json.loads(line)["object"]["spec"] == spec
+    seen = {
+        each["metadata"]["namespace"] for call in shop.team.backend.calls for each in call.request["objects"]
+    }
+    assert seen == {shop.team.namespace}
+
+
+@pytest.mark.parametrize("trouble", ["dead", "slow", "wrong"])
+def test_a_tenants_bad_converter_does_not_break_the_cluster_wide_list(shop, trouble):
+    backend = shop.team.backend
+    if trouble == "dead":
+        backend.stop()
+    elif trouble == "slow":
+        backend.behaviours["/convert"] = backend.behaviours["/hang"]
+    else:
+        backend.behaviours["/convert"] = converter("team", spoil=lambda objects: objects * 2)
+    for number in range(5):
+        shop.create(shop.team, f"o{number}").ok()
+    shop.create(shop.home).ok()
+    assert shop.listed() == {shop.home.namespace: "home", shop.team.namespace: "home"}
+    assert (
+        eventually(lambda: shop.api.get(shop.team.path("events")).ok()["items"])[0]["reason"] == "CallFailed"
+    )
+
+
+def test_when_the_default_fails_the_message_names_the_crd_and_nothing_is_stored(shop):
+    before = shop.create(shop.guest).ok()
+    shop.home.backend.behaviours["/convert"] = lambda call: Reply(b"", 503)
+    answer = shop.api.patch(shop.guest.path("orders/o", f"{shop.group}/v2"), {"spec": {"count": 9}})
+    assert answer.status == 500
+    assert f"cannot convert {shop.crd}" in answer.message
+    assert "HTTP status 503" in answer.message
+    assert shop.api.get(shop.guest.path("orders/o", f"{shop.group}/v1")).ok() == before
+
+
+def test_the_crd_is_taken_only_once_the_default_works_and_nothing_else_changes(new_shop):
+    shop = new_shop.start()
+    shop.route(shop.home, backend={"service": {"name": "missing"}}, wait=False)
+    shop.route(shop.team, wait=False)
+    wait_for_reason(shop.home, "Ready", "ServiceNotFound")
+    wait_for_reason(shop.team, "Ready", "NoDefaultConverter")
+    assert shop.api.get(shop.path).ok() == shop.original
+
+    shop.route(shop.home)
+    spec = shop.api.get(shop.path).ok()["spec"]
+    assert spec["conversion"]["webhook"]["clientConfig"]["service"]["path"] == "/convert"
+    assert {**spec, "conversion": None} == {**shop.original["spec"], "conversion": None}
+    shop.create(shop.home).ok()
+    assert shop.listed() == {shop.home.namespace: "home"}
+
+
+def test_a_converter_that_was_not_opted_in_is_told_so_and_gets_nothing(shop):
+    shop.route(shop.guest, wait=False)
+    shop.home.route("other", conversion=[{"crd": "others.shop.example"}], wait=False)
+    message = wait_for_reason(shop.guest, "Ready", "ConversionNotGranted")["Ready"]["message"]
+    assert f"--conversion {shop.crd}=" in message
+    wait_for_reason(shop.home, "Ready", "ConversionNotGranted", "other")
+    shop.create(shop.guest).ok()
+    assert shop.listed() == {shop.guest.namespace: "home"}
+    assert shop.guest.backend.calls == []
+
+
+def test_the_crd_follows_a_new_ca(shop):
+    shop.create(shop.home).ok()
+    before = shop.conversion()
+    shop.api.delete(SECRET).ok()
+    eventually(lambda: shop.listed() and shop.proxy.logs("serving with new certificates"))
+    assert shop.conversion() != before
+    shop.api.patch(shop.path, {"spec": {"names": {"shortNames": ["anew"]}}}).ok()  # Makes it reconnect.
+    assert shop.listed() == {shop.home.namespace: "home"}
+
+
+def test_after_release_the_crd_works_with_the_proxy_stopped(new_shop):
+    shop, home = new_shop, new_shop.home
+    service = {"namespace": home.namespace, "name": "backend", "port": BACKEND_PORT, "path": "/convert"}
+    client = {"service": service, "caBundle": home.backend.identity.ca_bundle}
+    own = {
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1beta1"]},
+    }
+    shop.start(conversion=own).route(home)
+    assert shop.conversion() != own
+    shop.create(shop.team).ok()
+
+    assert shop.release().stdout == f"{shop.crd}: released; its conversion strategy is Webhook\n"
+    wait_for_reason(home, "Ready", "ConversionReleased")
+    shop.proxy.terminate()
+    released = shop.api.get(shop.path).ok()
+    assert released["spec"] == shop.original["spec"]
+    assert "annotations" not in released["metadata"]
+    assert shop.listed() == {shop.team.namespace: "home"}
+    assert shop.release().stdout == f"{shop.crd}: does not use the proxy\n"
+
+
+def test_a_release_can_be_undone_as_the_status_says(shop):
+    assert shop.release().returncode == 0
+    assert shop.conversion() == {"strategy": "None"}
+    message = wait_for_reason(shop.home, "Ready", "ConversionReleased")["Ready"]["message"]
+    shop.plane.run(*message.partition("runs: ")[2].split())
+    shop.home.wait_for()
+    assert shop.conversion()["strategy"] == "Webhook"
+
+
+def test_release_does_not_guess_what_was_there_before(shop):
+    shop.api.patch(shop.path, {"metadata": {"annotations": None}}).ok()
+    guard = shop.api.get(GUARD).ok()
+    done = shop.release()
+    assert done.returncode == 1
+    assert "webhookproxy.dev/previous-conversion is missing" in done.stderr
+    assert (shop.conversion()["strategy"], shop.api.get(GUARD).ok()) == ("Webhook", guard)
+
+
+def test_the_default_keeps_converting_in_a_terminating_namespace(shop):
+    shop.create(shop.team).ok()
+    for tenant in (shop.home, shop.team):  # No controller runs here, so both stay Terminating.
+        shop.api.delete(f"/api/v1/namespaces/{tenant.namespace}").ok()
+    wait_for_reason(shop.team, "Ready", "Terminating")
+    assert shop.listed() == {shop.team.namespace: "home"}

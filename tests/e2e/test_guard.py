@@ -1,0 +1,154 @@
+"""A route's author must hold the rights that the route would exercise."""
+
+import base64
+
+import pytest
+
+from tests.support.manifests import rule, unique, webhook
+from tests.support.waiting import eventually
+
+RBAC = "rbac.authorization.k8s.io"
+
+
+def bind(tenant, role, subject, kind="User"):
+    binding = {
+        "apiVersion": f"{RBAC}/v1",
+        "kind": "RoleBinding",
+        "metadata": {"name": unique("binding")},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role},
+        "subjects": [{"apiGroup": RBAC, "kind": kind, "name": subject}],
+    }
+    tenant.create(binding).ok()
+
+
+def member(tenant, role):
+    """A client whose only rights are those of a built-in role in the tenant's namespace, through a group."""
+    group = unique("group")
+    bind(tenant, role, group, "Group")
+    client = tenant.plane.client(user=unique("user"), groups=[group])
+    eventually(lambda: client.get(tenant.routes).status == 200)
+    return client
+
+
+def submit(client, tenant, **spec):
+    return client.post(f"{tenant.routes}?dryRun=All", tenant.manifest(**spec))
+
+
+@pytest.fixture
+def admin(tenant):
+    return member(tenant, "admin")
+
+
+@pytest.mark.parametrize(
+    ("type_", "rules"),
+    [
+        ("mutating", rule("pods configmaps", "*")),
+        ("validating", rule("pods/exec", "CONNECT")),
+        ("validating", rule("deployments/status", "UPDATE", "apps")),
+    ],
+)
+def test_a_namespace_admin_can_route_what_it_could_write(tenant, admin, type_, rules):
+    assert submit(admin, tenant, **{type_: [webhook("/allow", rules)]}).status == 201
+
+
+@pytest.mark.parametrize(
+    ("type_", "rules", "missing"),
+    [
+        ("validating", rule("resourcequotas", "CREATE UPDATE"), "resourcequotas: create, update"),
+        ("validating", rule("pods pods/binding"), "pods/binding: create"),
+        ("mutating", rule("deployments/status", "UPDATE", "apps"), "deployments.apps/status: update"),
+        ("validating", rule("*"), "*: create, get"),
+        ("validating", rule("pods/*"), "pods/*: create"),
+        ("validating", rule("pods", groups="*"), "pods.*: create, get"),
+    ],
+)
+def test_a_refusal_lists_exactly_the_missing_rights(tenant, admin, type_, rules, missing):
+    answer = submit(admin, tenant, **{type_: [webhook("/allow", rules)]})
+    assert answer.status == 403
+    assert answer.message.endswith(f"ask for these: {missing}")
+
+
+def test_the_refusal_appears_at_kubectl_apply(cluster, tenant):
+    bind(tenant, "admin", "alice")
+    manifest = tenant.manifest(validating=[webhook("/allow", rule("resourcequotas"))])
+    alice = cluster.kubeconfig(user="alice")
+    eventually(
+        lambda: "resourcequotas: create" in cluster.apply(manifest, kubeconfig=alice, check=False).stderr
+    )
+
+
+def test_a_new_right_counts_at_once_and_only_for_its_holder(tenant):
+    bind(tenant, "admin", "alice")
+    alice, other = tenant.plane.client(user="alice"), member(tenant, "admin")
+    spec = {"validating": [webhook("/allow", rule("resourcequotas"))]}
+    assert "lacks rights" in submit(alice, tenant, **spec).message
+    bind(tenant, "cluster-admin", "alice")
+    eventually(lambda: submit(alice, tenant, **spec).status == 201)
+    assert submit(other, tenant, **spec).status == 403
+
+
+def test_changing_the_spec_needs_the_rights_and_changing_a_label_does_not(tenant, admin):
+    tenant.route(validating=[webhook("/allow", rule("resourcequotas"))], wait=False)
+    path = f"{tenant.routes}/route"
+    assert admin.patch(path, {"metadata": {"labels": {"a": "b"}}}).status == 200
+    assert admin.patch(path, {"spec": {"backend": {"service": {"name": "mine"}}}}).status == 403
+    assert admin.patch(f"{path}/status", {"status": {"observedGeneration": 7}}).status == 403
+
+
+def test_a_viewer_reads_routes_and_an_editor_writes_them(tenant):
+    assert submit(member(tenant, "view"), tenant, validating=[webhook("/allow")]).status == 403
+    assert submit(member(tenant, "edit"), tenant, validating=[webhook("/allow")]).status == 201
+
+
+def condition(expression):
+    return {"validating": [webhook("/allow", matchConditions=[{"name": "c", "expression": expression}])]}
+
+
+_MANY = rule([f"r{n}" for n in range(256)], groups=[f"g{n}.example" for n in range(64)])
+
+
+@pytest.mark.parametrize(
+    ("spec", "words"),
+    [
+        ({"backend": {"caBundle": base64.b64encode(b"x").decode()}}, "caBundle: holds no PEM certificate"),
+        (condition("object.metadata.name =="), "matchConditions[0].expression: does not compile"),
+        (condition("authorizer.path('/').check('get').allowed()"), "authorizer"),
+        (condition("1 + 1"), "must evaluate to a bool"),
+        ({"validating": [webhook("/allow", rule("nodes namespaces"))]}, "never routed: namespaces, nodes"),
+        (
+            {"validating": [webhook("/allow", rule("webhookroutes", groups="webhookproxy.dev"))]},
+            "never routed",
+        ),
+        ({"mutating": [webhook("/allow", rule("rolebindings", groups=RBAC))]}, "never routed"),
+        ({"validating": [webhook("/allow", _MANY)]}, "at most 512 rights"),
+    ],
+)
+def test_the_guard_refuses_what_the_schema_cannot(tenant, spec, words):
+    answer = submit(tenant.api, tenant, **spec)
+    assert answer.status == 422
+    assert words in answer.message
+
+
+def test_a_rule_that_is_partly_never_routed_gets_a_warning(tenant):
+    answer = submit(tenant.api, tenant, validating=[webhook("/allow", rule("pods nodes"))])
+    assert answer.status == 201
+    assert answer.warnings == [
+        "spec.validating[0].rules[0]: nodes is cluster-scoped, so it is never routed; remove it"
+    ]
+
+
+@pytest.mark.parametrize("namespace", ["kube-system", "webhook-proxy"])
+def test_no_route_is_accepted_where_nothing_is_routed(tenant, namespace):
+    manifest = tenant.manifest(validating=[webhook("/allow")])
+    manifest["metadata"]["namespace"] = namespace
+    answer = tenant.api.post(tenant.routes.replace(tenant.namespace, namespace), manifest)
+    assert f"requests in {namespace} are never routed" in answer.message
+
+
+def test_a_route_past_the_limit_is_refused_and_the_others_can_still_change(tenant):
+    for number in range(64):
+        tenant.api.post(tenant.routes, tenant.manifest(f"r{number}")).ok()
+    tenant.route("r63", validating=[webhook("/allow")])
+    answer = submit(tenant.api, tenant)
+    assert answer.status == 403
+    assert "may have 64 routes" in answer.message
