@@ -93,7 +93,7 @@ class _Loader(yaml.CSafeLoader):
 
     def construct_document(self, node: yaml.Node) -> Any:
         self._flattened.clear()
-        return super().construct_document(node)  # type: ignore[no-untyped-call]
+        return super().construct_document(node)
 
 
 class _Dumper(yaml.SafeDumper):
@@ -108,7 +108,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_yaml_str)
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
 _Dumper.add_representer(list, _Dumper.represent_list)
 # kubectl reads more words as booleans and numbers than PyYAML does, such as `y` and `1e3`. Quote them too.
 _Dumper.add_implicit_resolver(
@@ -157,7 +157,8 @@ def read_stream(stream: BinaryIO, name: str) -> list[Document]:
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        raise FileError(f"{name}: {where}{error.problem}") from None
+        hint = ", such as a tab, ` or @" if "cannot start any token" in str(error.problem) else ""
+        raise FileError(f"{name}: {where}{error.problem}{hint}") from None
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         raise FileError(f"{name}: is not YAML or JSON: {str(error).splitlines()[0]}") from None
     return [

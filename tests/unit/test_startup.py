@@ -1,0 +1,27 @@
+"""The offline commands start quickly because of what they do not import."""
+
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.commands import FIXTURES
+
+SLOW = {"kubernetes_asyncio", "aiohttp", "cryptography", "prometheus_client", "pydantic_settings", "uvloop"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "unneeded"),
+    [
+        (["--help"], {"pydantic", "yaml", "cel_expr_python"}),
+        (["import", FIXTURES / "legacy.yaml", "-n", "team-a"], {"cel_expr_python"}),
+        (["check", FIXTURES / "route.yaml"], set()),
+    ],
+    ids=["help", "import", "check"],
+)
+def test_an_offline_command_imports_no_slow_package(arguments, unneeded):
+    command = [sys.executable, "-X", "importtime", "-m", "proxy", *arguments]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    packages = {line.rpartition("|")[2].strip().partition(".")[0] for line in log.splitlines()}
+    assert "argparse" in packages
+    assert not packages & (SLOW | unneeded)
