@@ -74,15 +74,21 @@ class _Run:
         chain = Chain(self._account.budget.limits.answer_bytes)
         called: set[Hook] = set()  # `IfNeeded` webhooks that have seen the object as it now is.
         stale: set[Hook] = set()  # Those whose object has changed since.
+        received = self._review
         for first_round in (True, False):
             for hook in hooks:
-                if (first_round or hook in stale) and await self._is_wanted(hook):
+                if not (first_round or hook in stale):
+                    if hook.conditions and hook.fails_closed:  # As natively, an error still counts.
+                        await self._is_wanted(hook)
+                elif await self._is_wanted(hook):
                     if await self._mutate_with(hook, chain):
                         stale |= called
                     if hook.reinvoked:
                         called.add(hook)
                 if not self._verdict.allowed:
                     return self._verdict
+            if self._review is received:
+                break
         self._verdict.patch = chain.concatenated()
         return self._verdict
 
@@ -92,7 +98,7 @@ class _Run:
         if result.patch and isinstance(result.answer, Response) and result.answer.allowed:
             try:
                 with self._account.budget.patch_work.charging():
-                    if patched := chain.apply(result.patch, before.request.object):
+                    if patched := chain.apply(result.patch, before.request.object, result.answer.patch_type):
                         self._review = before.with_object(patched)
             except CallError as error:
                 self._pass_on_remarks(hook, result.answer)

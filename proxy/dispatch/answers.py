@@ -26,16 +26,15 @@ def admission_answer(hook: Hook, uid: str, body: bytes) -> tuple[admission.Respo
         )
     except ValueError:
         raise CallError("response.patch is not base64") from None
+    _check_envelope(answer, hook.api_version, admission.KIND, response.uid == uid)
     if not hook.api_version.endswith("/v1"):
+        response.patch_type = admission.JSON_PATCH
         return response, patch if hook.type == MUTATING else b""
 
-    _check_envelope(answer, hook.api_version, admission.KIND, response.uid == uid)
     if hook.type != MUTATING and (patch or response.patch_type is not None):
         raise CallError("a validating webhook may not return response.patch or response.patchType")
-    if bool(patch) != (response.patch_type is not None):
+    if bool(patch) != (response.patch_type is not None) or response.patch_type == "":
         raise CallError("response.patch and response.patchType must be set together")
-    if patch and response.patch_type != "JSONPatch" and (response.allowed or not response.patch_type):
-        raise CallError("response.patchType must be JSONPatch")
     return response, patch
 
 
@@ -46,8 +45,7 @@ def converted_objects(
     response = answer.response
     if response is None:
         raise CallError("the answer has no response")
-    if hook.api_version.endswith("/v1"):
-        _check_envelope(answer, hook.api_version, conversion.KIND, response.uid == request.uid)
+    _check_envelope(answer, hook.api_version, conversion.KIND, response.uid == request.uid)
     if response.result is None or response.result.status != "Success":
         message = response.result.message if response.result else None
         raise CallError("the converter did not report Success", message or "")
@@ -77,9 +75,12 @@ def _decode(decoder: "msgspec.json.Decoder[T]", body: bytes) -> T:
 def _check_envelope(
     answer: admission.Answer | conversion.Answer, api_version: str, kind: str, same_uid: bool
 ) -> None:
-    if not same_uid:
+    found = (answer.api_version, answer.kind)
+    if not api_version.endswith("/v1"):  # v1beta1 may leave these out, and its uid is never read.
+        found = (answer.api_version or api_version, answer.kind or kind)
+    elif not same_uid:
         raise CallError("response.uid is not the request's uid")
-    if answer.api_version != api_version or answer.kind != kind:
+    if found != (api_version, kind):
         raise CallError(f"the answer must have apiVersion {api_version} and kind {kind}")
 
 

@@ -11,8 +11,9 @@ import msgspec
 
 from proxy.dispatch.errors import CallError, PatchError
 from proxy.model import wire
+from proxy.model.admission import JSON_PATCH
 
-# Both are the API server's own limits for a JSON Patch.
+# Both are what the API server allows a client's own JSON Patch.
 MAX_OPERATIONS = 10_000
 MAX_COPIED_BYTES = 3 * 1024 * 1024
 # Inserting into a list moves what follows. This many moves take some tens of milliseconds.
@@ -35,7 +36,9 @@ class Chain:
         self._copy_bytes_left = MAX_COPIED_BYTES
         self._parts: list[bytes] = []
 
-    def apply(self, patch: bytes, target: bytes | msgspec.Raw) -> bytes | None:
+    def apply(
+        self, patch: bytes, target: bytes | msgspec.Raw, type_: str | None = JSON_PATCH
+    ) -> bytes | None:
         """Add a patch. Returns the patched object, or None if it is unchanged. An error adds nothing."""
         try:
             operations = wire.decode(_operations, patch)
@@ -43,12 +46,16 @@ class Chain:
             raise CallError(f"the patch cannot be read: {error}") from None
         if not operations:
             return None
+        if (root := wire.verbatim.decode(target)) is None:
+            raise PatchError("the patch does not apply: this operation has no object to modify")
+        if type_ != JSON_PATCH:
+            raise CallError(f"response.patchType must be {JSON_PATCH}")
         if len(operations) > MAX_OPERATIONS:
             raise CallError(f"the patch has more than {MAX_OPERATIONS} operations")
         if len(patch) > self._bytes_left:
             raise CallError("the review's patches are too large together (--max-answer-bytes)")
 
-        document = _Document(wire.verbatim.decode(target), self._copy_bytes_left)
+        document = _Document(root, self._copy_bytes_left)
         before = _canonical(document.root)
         after = document.apply(operations)
         self._bytes_left -= len(patch)
@@ -67,8 +74,6 @@ class _Document:
         self._moves_left = MAX_MOVED_ITEMS
 
     def apply(self, operations: list[dict[str, Any] | None]) -> bytes:
-        if self.root is None:
-            raise PatchError("the patch does not apply: this operation has no object to modify")
         try:
             for position, operation in enumerate(operations):
                 try:
@@ -92,6 +97,9 @@ class _Document:
                 self._add(path, value)
             case "remove":
                 self._remove(path)
+            case "replace" if path == "" and "value" in operation:
+                if isinstance(value, dict | list):  # Any other value is ignored.
+                    self.root = value
             case "replace":
                 self._replace(path, value)
             case "move":
@@ -125,9 +133,6 @@ class _Document:
         return parent.pop(key)
 
     def _replace(self, path: object, value: Any) -> None:
-        if path == "" and isinstance(value, dict | list):
-            self.root = value
-            return
         parent, key = self._parent(path)
         if isinstance(parent, dict):
             parent[key] = value

@@ -7,7 +7,7 @@ import msgspec
 
 from proxy.dispatch.errors import CallError, ConditionError
 from proxy.model import names
-from proxy.model.admission import Cause, Details, Request, Response, Status
+from proxy.model.admission import JSON_PATCH, Cause, Details, Request, Response, Status
 from proxy.routing.route import Hook
 
 # The API server shows a client 4,096 characters of warnings, and logs each annotation that it drops.
@@ -58,7 +58,7 @@ class Verdict:
             messages = "; ".join(status.message or "" for status in self._refusals)
             response.status = msgspec.structs.replace(self._refusals[0], message=messages)
         elif self.patch:
-            response.patch, response.patch_type = base64.b64encode(self.patch).decode(), "JSONPatch"
+            response.patch, response.patch_type = base64.b64encode(self.patch).decode(), JSON_PATCH
         return response
 
 

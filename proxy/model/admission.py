@@ -9,6 +9,7 @@ from proxy.model import wire
 
 GROUP = "admission.k8s.io"
 KIND = "AdmissionReview"
+JSON_PATCH = "JSONPatch"
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Labels = dict[str, str]
