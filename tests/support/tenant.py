@@ -82,4 +82,6 @@ class Tenant:
             "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.namespace}},
             "clientConfig": {"service": service, "caBundle": self.backend.identity.ca_bundle},
             **{key: value for key, value in hook.items() if key != "path"},
+            # A route's default. Without it, a wildcard also reaches cluster-scoped objects.
+            "rules": [{"scope": "Namespaced", **rule} for rule in hook["rules"]],
         }

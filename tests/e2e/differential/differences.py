@@ -1,0 +1,190 @@
+"""The differences in docs/differences.md that a single request can show."""
+
+import gzip
+import json
+
+from tests.e2e.differential import actions as do
+from tests.e2e.differential.case import Case, Expect, mutator, validator, widgets
+from tests.e2e.differential.conditions import when
+from tests.e2e.differential.patches import AGAIN, SIDECAR, append, items
+from tests.e2e.file_mode.test_backend_certificates import issue, signed
+from tests.support.backend import Reply, add_label, allow, deny, patch
+from tests.support.manifests import rule
+from tests.support.patches import op
+
+IN_V2 = do.creating(do.widget("v2"))
+PODS = rule("pods")
+DENIED, FAILED = Expect(403, "a"), Expect(500, "a", says="failed calling")
+ROLE = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": do.NAME}}
+
+
+def _answer(call, response):
+    return json.dumps(call.answer(response)).encode()
+
+
+def _compares_uids(call):
+    return allow(warnings=["same" if call.request["uid"] == call.backend.calls[0].request["uid"] else "own"])
+
+
+def _redirects_once(call):
+    return deny() if len(call.backend.calls) > 1 else Reply(status=307, headers={"Location": call.path})
+
+
+def _nested(depth):
+    return json.loads("[" * depth + "]" * depth)
+
+
+CASES = [
+    Case(
+        "no defaults between mutators",
+        [
+            mutator(SIDECAR, PODS),
+            mutator(patch(op("add", "/spec/containers/1/resources/limits", {"cpu": "1"})), PODS),
+        ],
+        Expect(201, "ab", {"spec.containers.1.resources.limits.cpu": "1"}),
+        do.creating(do.pod()),
+        routed=Expect(500, "ab", {"": None}, says="does not apply"),
+    ),
+    Case(
+        "no decoding between mutators",
+        [mutator(patch(op("add", "/data", 5)), rule()), mutator(None, rule())],
+        Expect(500, "a", {"": None}),
+        do.creating(do.config_map()),
+        routed=Expect(500, "ab", {"": None}),
+    ),
+    Case(
+        "mutators of another version run last",
+        [mutator(append("x")), mutator(append("y"), widgets(versions="v2"))],
+        Expect(201, "ab", items("x", "y")),
+        IN_V2,
+        routed=Expect(201, "ba", items("y", "x")),
+    ),
+    Case(
+        "another version is chosen as listed",
+        [validator(None, widgets(versions="v3 v1"))],
+        Expect(201, "a", versions="v1"),
+        IN_V2,
+        routed=Expect(201, "a", versions="v3"),
+    ),
+    Case(
+        "no reinvocation across versions",
+        [mutator(None, widgets(versions="v2"), **AGAIN), mutator(append("x"))],
+        Expect(201, "aba"),
+        IN_V2,
+        routed=Expect(201, "ab"),
+    ),
+    Case(
+        "no reinvocation after a built-in plugin",  # DefaultTolerationSeconds puts them back.
+        [mutator(patch(op("remove", "/spec/tolerations")), PODS, **AGAIN)],
+        Expect(201, "aa"),
+        do.creating(do.pod()),
+        routed=Expect(201, "a"),
+    ),
+    Case(
+        "mutators never get RBAC",
+        [mutator(add_label, rule("*", "CREATE", "*"))],
+        Expect(201, "a", {"metadata.labels.mutated": "true"}),
+        do.creating(ROLE),
+        routed=Expect(201, "", {"metadata.labels": "absent"}),
+    ),
+    Case(
+        "one uid for all backends",
+        [mutator(), mutator(_compares_uids)],
+        Expect(201, "ab", warnings=("own",)),
+        routed=Expect(201, "ab", warnings=("same",)),
+    ),
+    Case(
+        "every denial is reported",
+        [validator(deny("no")), validator(deny("no"))],
+        Expect(403, "ab", says="denied the request: no"),
+        routed=Expect(403, "ab", says='no; webhook "b.example.com" of route'),
+    ),
+    Case(
+        "audit keys share a prefix",
+        [mutator(allow(auditAnnotations={"key": "1"})), mutator(allow(auditAnnotations={"key": "2"}))],
+        Expect(201, "ab", audited=[("key", "1"), ("key", "2")]),
+        routed=Expect(201, "ab", audited=[("key", "1"), ("key.2", "2")]),
+    ),
+    Case(
+        "failing open has its own audit key",
+        [validator(Reply(status=500), failurePolicy="Ignore")],
+        Expect(201, "a", audited=[]),
+        routed=Expect(201, "a", audited=[("failed-open", 'webhook "a.example.com" of route team/route')]),
+    ),
+    Case(
+        "no YAML answer",
+        [validator(lambda call: Reply(b"---\n" + _answer(call, deny())))],
+        DENIED,
+        routed=FAILED,
+    ),
+    Case(
+        "no compressed answer",
+        [
+            validator(
+                lambda call: Reply(gzip.compress(_answer(call, deny())), 200, {"Content-Encoding": "gzip"})
+            )
+        ],
+        DENIED,
+        routed=FAILED,
+    ),
+    Case(
+        "no answer that is not UTF-8",
+        [validator(lambda call: Reply(_answer(call, deny("size")).replace(b"size", b"gr\xf6\xdfe")))],
+        DENIED,
+        routed=FAILED,
+    ),
+    Case(
+        "no CA with the subject of its leaf",
+        [validator(deny())],
+        DENIED,
+        certificate=lambda host: signed(host, issue(cn="same"), cn="same"),
+        routed=Expect(500, "", says="certificate"),
+    ),
+    Case("no redirect", [validator(_redirects_once)], Expect(403, "aa"), routed=FAILED),
+    Case(
+        "no answer over the limit",
+        [validator(lambda call: Reply(_answer(call, deny()) + b" " * 5_000_000))],
+        DENIED,
+        routed=Expect(500, "a", says="--max-answer-bytes"),
+    ),
+    Case(
+        "no patch of over 10,000 operations",
+        [mutator(patch(*[op("add", "/spec/size", 9)] * 10_001), failurePolicy="Ignore")],
+        Expect(201, "a", {"spec.size": 9}),
+        routed=Expect(201, "a", {"spec.size": 1}),
+    ),
+    Case(
+        "copying too much is a failed call",
+        [
+            mutator(
+                patch(*[op("copy", f"/spec/c{n}", source="/spec") for n in range(20)]), failurePolicy="Ignore"
+            )
+        ],
+        Expect(500, "a", {"": None}),
+        routed=Expect(201, "a", {"spec": do.SPEC}),
+    ),
+    Case(
+        "no object nested over 500 deep",
+        [validator()],
+        Expect(201, "a"),
+        do.creating(do.widget(spec={"deep": _nested(510)})),
+        routed=Expect(500, ""),
+    ),
+    *(
+        Case(
+            f"no presence test inside a null: {text}",
+            [validator(**when(text))],
+            Expect(201, ""),
+            do.creating(do.widget(spec={"none": None})),
+            routed=Expect(403, "", says="has no value"),
+        )
+        for text in ("has(object.spec.none.key)", "object.spec.none.?key.hasValue()")
+    ),
+    Case(
+        "no condition of over 10,000 iterations",
+        [validator(**when("object.spec.numbers.all(n, n >= 0)"))],
+        Expect(201, "a"),
+        do.creating(do.widget(spec={"numbers": list(range(10_001))})),
+        routed=Expect(403, ""),
+    ),
+]
