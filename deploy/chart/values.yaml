@@ -58,6 +58,7 @@ certificates:
   issuerRef: {}
 
 # Admits only callers with a client certificate from this CA. Give the API server one first.
+# It cannot go with `conversion`, whose calls carry none.
 clientCA:
   # A ConfigMap in the proxy's namespace. Empty admits any caller.
   configMapName: ""

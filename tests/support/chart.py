@@ -8,7 +8,7 @@ from tests.support.tools import ROOT, tool
 
 CHART = ROOT / "deploy" / "chart"
 
-# Turns on each optional object whose kind is built into Kubernetes, and each optional field.
+# Turns on each optional object whose kind is built into Kubernetes, and each optional field but clientCA.
 FULL_VALUES = {
     "image": {"repository": "registry.example.com/webhook-proxy", "digest": "sha256:" + "a" * 64},
     "imagePullSecrets": [{"name": "registry-login"}],
@@ -23,7 +23,6 @@ FULL_VALUES = {
         {"crd": "carts.shop.example", "defaultNamespace": "home"},
     ],
     "certificates": {"source": "Secret", "secretName": "my-certificate"},
-    "clientCA": {"configMapName": "api-server-ca"},
     "tolerations": [{"key": "dedicated", "operator": "Exists"}],
     "affinity": {
         "nodeAffinity": {
@@ -41,6 +40,7 @@ FULL_VALUES = {
         "metricsFrom": [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}],
     },
 }
+CLIENT_CA_VALUES = {"clientCA": {"configMapName": "api-server-ca"}}
 
 
 class ChartError(Exception):

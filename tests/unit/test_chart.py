@@ -13,7 +13,7 @@ from proxy import __version__
 from proxy.cli import settings
 from proxy.model import names
 from proxy.routing.grants import Grant
-from tests.support.chart import CHART, FULL_VALUES, ChartError, container, pod_spec, render
+from tests.support.chart import CHART, CLIENT_CA_VALUES, FULL_VALUES, ChartError, container, pod_spec, render
 from tests.support.tools import ROOT, tool
 
 DEPLOYMENT = f"Deployment/{names.PROXY}"
@@ -90,11 +90,11 @@ def test_values_reach_the_command(full):
         "tls_cert": Path("/etc/webhook-proxy/tls/tls.crt"),
         "tls_key": Path("/etc/webhook-proxy/tls/tls.key"),
         "tls_ca": Path("/etc/webhook-proxy/tls/ca.crt"),
-        "client_ca": Path("/etc/webhook-proxy/client-ca/ca.crt"),
     }
 
 
-def test_the_files_that_flags_name_are_mounted(full):
+def test_the_files_that_flags_name_are_mounted():
+    full = render(CLIENT_CA_VALUES | {"certificates": FULL_VALUES["certificates"]})
     volumes = {volume["name"]: volume for volume in pod_spec(full[DEPLOYMENT])["volumes"]}
     mounted = {Path(m["mountPath"]): volumes[m["name"]] for m in container(full[DEPLOYMENT])["volumeMounts"]}
     given = settings_of(full)
@@ -230,6 +230,7 @@ ORDERS = {"crd": "orders.shop.example", "defaultNamespace": "home"}
         ({"conversion": [{"crd": "orders.shop.example"}]}, "defaultNamespace"),
         ({"conversion": [ORDERS | {"defaultNamespace": "*"}]}, "defaultNamespace"),
         ({"conversion": [ORDERS, ORDERS]}, "conversion lists orders.shop.example twice"),
+        ({"conversion": [ORDERS], **CLIENT_CA_VALUES}, "clientCA cannot go with conversion"),
         ({"certificates": {"source": "Secret"}}, "secretName"),
         ({"certificates": {"secretName": "unused"}}, "secretName"),
         ({"certificates": {"issuerRef": {"name": "unused"}}}, "issuerRef"),

@@ -1,3 +1,6 @@
+{{- if and .Values.clientCA.configMapName .Values.conversion }}
+{{- fail "clientCA cannot go with conversion: the API server shows a conversion webhook no client certificate" }}
+{{- end }}
 {{- $secret := include "webhook-proxy.mountedSecret" . -}}
 apiVersion: apps/v1
 kind: Deployment
