@@ -27,4 +27,7 @@ def configure(level: str) -> None:
     handler.setFormatter(JSONFormatter())
     # Libraries stay at warning whatever the level: at debug, the Kubernetes client prints Secrets.
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
+    logging.captureWarnings(True)
+    # Whoever awaits a handshake reports its failure. aiofastnet would add a traceback when a peer hangs up.
+    logging.getLogger("asyncio").addFilter(lambda record: "SSL handshake failed" not in str(record.msg))
     logging.getLogger("proxy").setLevel(level.upper())

@@ -51,6 +51,11 @@ def server_context(pair: KeyPair, client_ca: bytes | None = None) -> ssl.SSLCont
     return context
 
 
+def reason(error: ssl.SSLError) -> str:
+    """Why a handshake failed, in as few words as the error offers."""
+    return str(getattr(error, "verify_message", None) or getattr(error, "reason", None) or error)
+
+
 def _trust(context: ssl.SSLContext, ca: bytes) -> None:
     # Like Go, accept any listed certificate as an anchor, even a leaf that some other CA signed.
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -13,7 +13,7 @@ from proxy.dispatch.connection import Connection, UnansweredError
 from proxy.dispatch.errors import CallError, UntrustedError
 from proxy.routing.table import Endpoint
 
-# An idle TLS connection holds up to 100 KB. Losing one costs its route only a handshake.
+# An idle TLS connection holds about 60 KB. Losing one costs its route only a handshake.
 MAX_IDLE = 1024
 IDLE_SECONDS = 90  # As the API server's own client.
 _MAX_CONTEXTS = 1024
@@ -42,12 +42,11 @@ class Connections:
         except tls.CertificateError as error:
             raise CallError(f"the route's CA {error}") from None
         except ssl.SSLCertVerificationError as error:
-            reason = getattr(error, "verify_message", error)
-            raise UntrustedError(f"the certificate of {where} is not trusted: {reason}") from None
+            raise UntrustedError(f"the certificate of {where} is not trusted: {tls.reason(error)}") from None
         except TimeoutError:
             raise
         except ssl.SSLError as error:
-            raise CallError(f"TLS with {where} failed: {getattr(error, 'reason', None) or error}") from None
+            raise CallError(f"TLS with {where} failed: {tls.reason(error)}") from None
         except OSError as error:
             reason = os.strerror(error.errno) if error.errno else "closed during the TLS handshake"
             raise CallError(f"cannot connect to {where}: {reason}") from None

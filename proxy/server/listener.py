@@ -1,14 +1,20 @@
 """Listening for reviews: TLS whose certificate can change, and a shutdown that loses no request."""
 
 import asyncio
+import logging
 import socket
 import ssl
 
 from aiohttp import web
 
+from proxy import tls
 from proxy.server.http_log import http_log
 from proxy.server.reviews import MAX_BODY_BYTES, MAX_SECONDS, Reviews
 
+log = logging.getLogger(__name__)
+
+HANDSHAKE_SECONDS = 10  # As long as the API server's client waits for one.
+_BACKLOG = 1024
 # A connection that was accepted just before the port closed still has to send its request.
 _LAST_REQUESTS_SECONDS = 0.5
 
@@ -28,9 +34,13 @@ def bind(host: str, port: int, reuse_port: bool) -> socket.socket:
 
 
 class Listener:
+    """Accepts connections itself. An asyncio server is bound to one certificate, and replacing the server
+    would abort the handshakes that are under way."""
+
     def __init__(self, claimed: socket.socket, reviews: Reviews) -> None:
         self._socket, self._reviews = claimed, reviews
-        server = web.Server(
+        self._loop = asyncio.get_running_loop()
+        self._server = web.Server(
             reviews.handle,
             handler_cancellation=True,  # When the API server gives up, so do its backend calls.
             access_log=None,
@@ -38,26 +48,56 @@ class Listener:
             auto_decompress=False,
             read_bufsize=MAX_BODY_BYTES,
         )
-        self._runner = web.ServerRunner(server, shutdown_timeout=MAX_SECONDS)
-        self._site: web.SockSite | None = None
+        self._context: ssl.SSLContext | None = None
+        self._handshakes: set[asyncio.Task[None]] = set()
 
     async def serve_with(self, context: ssl.SSLContext) -> None:
         """Start listening, or switch new connections to another certificate. Open ones are untouched."""
-        if self._site is None:
-            await self._runner.setup()
-        previous = self._site
-        self._site = web.SockSite(self._runner, self._socket.dup(), ssl_context=context, backlog=1024)
-        await self._site.start()
-        if previous:
-            await previous.stop()
+        if self._context is None:
+            self._socket.setblocking(False)
+            self._socket.listen(_BACKLOG)
+            self._watch_port()
+        self._context = context
 
     async def drain(self, delay: float) -> None:
         """Keep serving while the Service forgets this replica, then finish what is in flight."""
-        if self._site is None:
+        if self._context is None:
             return
         self._reviews.draining = True
         await asyncio.sleep(delay)
+        self._loop.remove_reader(self._socket.fileno())
+        self._accept()  # Closing would reset those that are queued.
         self._socket.close()
-        await self._site.stop()
+        await asyncio.gather(*self._handshakes)
         await asyncio.sleep(_LAST_REQUESTS_SECONDS)
-        await self._runner.cleanup()
+        self._server.pre_shutdown()
+        await self._server.shutdown(MAX_SECONDS)
+
+    def _watch_port(self) -> None:
+        if self._socket.fileno() >= 0:
+            self._loop.add_reader(self._socket.fileno(), self._accept)
+
+    def _accept(self) -> None:
+        for _ in range(_BACKLOG):
+            try:
+                accepted, (peer, *_port) = self._socket.accept()
+            except (BlockingIOError, ConnectionAbortedError):
+                return
+            except OSError as error:  # Out of descriptors. The port stays readable, so pause.
+                log.error("cannot accept connections", extra={"cause": error.strerror})
+                self._loop.remove_reader(self._socket.fileno())
+                self._loop.call_later(1, self._watch_port)
+                return
+            task = self._loop.create_task(self._shake_hands(accepted, peer))
+            self._handshakes.add(task)
+            task.add_done_callback(self._handshakes.discard)
+
+    async def _shake_hands(self, accepted: socket.socket, peer: str) -> None:
+        try:
+            await self._loop.connect_accepted_socket(
+                self._server, accepted, ssl=self._context, ssl_handshake_timeout=HANDSHAKE_SECONDS
+            )
+        except ssl.SSLError as error:
+            log.warning("TLS handshake failed", extra={"peer": peer, "cause": tls.reason(error)})
+        except OSError:
+            pass  # The caller left or fell silent, as a TCP probe does.
