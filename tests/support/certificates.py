@@ -35,3 +35,9 @@ def identity(*hosts):
     now = datetime.now(UTC)
     ca = pki.issue_ca("test CA", now, _LIFETIME)
     return Identity(ca.certificate, pki.issue_leaf(ca, hosts, now, _LIFETIME))
+
+
+def client_identity():
+    """A self-signed certificate that, unlike a serving one, a client may present."""
+    pair = pki.issue_ca("test client", datetime.now(UTC), _LIFETIME)
+    return Identity(pair.certificate, pair)
