@@ -19,7 +19,7 @@ INSTALL = ROOT / "deploy" / "install.yaml"
 PROXY = "webhook-proxy"
 
 # Each control plane claims one block of 2,046 Services, and listens on the block's own first address.
-_BLOCKS = list(ipaddress.ip_network("127.77.0.0/16").subnets(new_prefix=21))
+_RANGE, _BLOCK_PREFIX = ipaddress.ip_network("127.77.0.0/16"), 21
 _CLAIM_PORT, _ETCD_PORT, _ETCD_PEER_PORT, _API_PORT = 16440, 16441, 16442, 16443
 
 
@@ -28,10 +28,11 @@ class ControlPlane:
 
     `controllers` names kube-controller-manager's, such as "namespace", "garbagecollector" and
     "clusterrole-aggregation". With `audit`, the metadata of every write goes to `audit_events()`.
+    A shorter `prefix` claims several blocks, for more Services.
     """
 
-    def __init__(self, directory, *, controllers=(), flags=(), audit=False):
-        self.directory = directory
+    def __init__(self, directory, *, controllers=(), flags=(), audit=False, prefix=_BLOCK_PREFIX):
+        self.directory, self._prefix = directory, prefix
         self._controllers, self._flags, self._audit = controllers, list(flags), audit
         self._admin_token = secrets.token_hex(16)
         self._numbers = itertools.count()
@@ -131,8 +132,7 @@ class ControlPlane:
 
     def _start(self):
         self.directory.mkdir(parents=True, exist_ok=True)
-        self._claim = self._stack.enter_context(socket.socket())
-        self.services = _claim_block(self._claim)
+        self.services, self._claims = _claim_addresses(self._prefix, self._stack)
         self.host = str(self.services.network_address)
         self.url = f"https://{self.host}:{self.port}"
         self.identity = identity(self.host, "127.0.0.1")
@@ -169,9 +169,7 @@ class ControlPlane:
 
     def _spawn(self, program, *flags):
         # The child inherits the claim, so the block stays taken even if it outlives the tests.
-        process = Process(
-            [tool(program), *flags], self.new_path(f"{program}.log"), pass_fds=[self._claim.fileno()]
-        )
+        process = Process([tool(program), *flags], self.new_path(f"{program}.log"), pass_fds=self._claims)
         return self._stack.enter_context(process)
 
     def _api_server_flags(self):
@@ -208,9 +206,15 @@ class ControlPlane:
         ]
 
 
-def _claim_block(claim):
-    for block in _BLOCKS:
-        with suppress(OSError):
-            claim.bind((str(block.network_address), _CLAIM_PORT))
-            return block
+def _claim_addresses(prefix, stack):
+    """A free network, and the descriptors of the sockets that hold its blocks until `stack` closes."""
+    for network in _RANGE.subnets(new_prefix=prefix):
+        with suppress(OSError), ExitStack() as attempt:
+            claims = []
+            for block in network.subnets(new_prefix=_BLOCK_PREFIX):
+                claim = attempt.enter_context(socket.socket())
+                claim.bind((str(block.network_address), _CLAIM_PORT))
+                claims.append(claim.fileno())
+            stack.push(attempt.pop_all())
+            return network, claims
     raise RuntimeError("no block of 127.77.0.0/16 can be bound: this needs Linux, and fewer control planes")

@@ -1,0 +1,1 @@
+"""Side-by-side measurements of the proxy. docs/performance.md states the method."""

@@ -1,0 +1,129 @@
+"""A control plane with the proxy's manifests, and ways to fill it quickly."""
+
+import base64
+import itertools
+import json
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+
+from tests.benchmarks import pods
+from tests.benchmarks.results import expect, progress
+from tests.benchmarks.tenants import Tenant
+from tests.benchmarks.usage import metric, wait_until_idle
+from tests.support import manifests
+from tests.support.control_plane import PROXY, ControlPlane
+from tests.support.installation import GUARD, MUTATING, VALIDATING, conditions_of
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+_WRITERS = 8
+_pod_numbers = itertools.count()
+
+
+class Cluster(ControlPlane):
+    def __enter__(self):
+        super().__enter__()
+        with ExitStack() as on_failure:
+            on_failure.push(self)
+            self._writers = self._stack.enter_context(ThreadPoolExecutor(_WRITERS))
+            self.install()
+            on_failure.pop_all()
+        return self
+
+    @contextmanager
+    def proxy(self):
+        """The only replica. It ends in good order, so that the next one gets the Lease at once."""
+        with Proxy.on_cluster(self) as replica:
+            yield replica
+            expect("the proxy's exit status", replica.terminate(), 0)
+
+    def proxy_client(self, replica):
+        """A client that reaches the replica as the API server does."""
+        ca = base64.b64decode(self.api.get(GUARD).ok()["webhooks"][0]["clientConfig"]["caBundle"])
+        return replica.client(ca, f"{PROXY}.{PROXY}.svc")
+
+    def add_tenants(self, namespaces):
+        def add(namespace):
+            self.api.post("/api/v1/namespaces", {"metadata": {"name": namespace}}).ok()
+            return Tenant(namespace, self.create(manifests.service(namespace))["spec"]["clusterIP"])
+
+        return self._each("namespaces and Services", add, namespaces)
+
+    def add_routes(self, routes):
+        """Needs a running proxy, since routes pass its guard."""
+        # The API server needs a moment to load the guard's CA after a first start.
+        eventually(lambda: self.api.post(f"{collection_of(routes[0])}?dryRun=All", routes[0]).ok())
+        self._each("routes", self.create, routes)
+
+    def add_native(self, configurations):
+        self._each("native configurations", self.create, configurations)
+
+    def create(self, manifest):
+        return self.api.post(collection_of(manifest), manifest).ok()
+
+    def delete(self, manifest):
+        self.api.delete(f"{collection_of(manifest)}/{manifest['metadata']['name']}").ok()
+
+    def remove_webhooks(self):
+        """All of them but the guard, which sees no Pod. The proxy must not be running."""
+        for configuration in (VALIDATING, MUTATING):
+            self.api.patch(configuration, {"webhooks": None}).ok()
+            self.api.delete(f"{configuration.rpartition('/')[0]}?labelSelector=native").ok()
+
+    def wait_for_routes(self, replica, count):
+        """Until that many are Ready, and the work that they caused is over."""
+        eventually(lambda: metric(replica, 'routes{ready="true"}') == count, timeout=600, interval=0.5)
+        wait_until_idle(replica, self.api_server)
+
+    def wait_until_ready(self, route):
+        path = f"{collection_of(route)}/{route['metadata']['name']}"
+        eventually(lambda: conditions_of(self.api.get(path).ok()).get("Ready", {}).get("status") == "True")
+
+    def refusal(self, namespace):
+        """What the forbidden Pod is denied with, or None if it is admitted."""
+        answer = self.api.post(f"/api/v1/namespaces/{namespace}/pods?dryRun=All", pods.pod(pods.FORBIDDEN))
+        if answer.status == 201:
+            return None
+        assert "that name is forbidden" in answer.message, answer.text
+        return answer.message
+
+    def time_a_write(self, namespace, labels=()):
+        """The milliseconds to create one Pod, which must come back with these labels."""
+        body = json.dumps(pods.pod(f"orders-{next(_pod_numbers):06}")).encode()
+        started = time.perf_counter()
+        answer = self.api.post(f"/api/v1/namespaces/{namespace}/pods", body)
+        elapsed = time.perf_counter() - started
+        expect("labels that are missing", set(labels) - set(answer.ok()["metadata"]["labels"]), set())
+        return 1000 * elapsed
+
+    def _each(self, what, action, items):
+        if len(items) >= 500:
+            progress(f"creating {len(items):,} {what}")
+        return list(self._writers.map(action, items))
+
+
+def collection_of(manifest):
+    root = "apis" if "/" in manifest["apiVersion"] else "api"
+    scope = f"/namespaces/{name}" if (name := manifest["metadata"].get("namespace")) else ""
+    return f"/{root}/{manifest['apiVersion']}{scope}/{manifest['kind'].lower()}s"
+
+
+def numbered(count):
+    return [f"team-{number:04}" for number in range(count)]
+
+
+def time_writes(sides, rounds, writes):
+    """Each side's milliseconds by round, after one round to warm up. The sides take turns write by write.
+
+    A write leaves work behind that slows the next, so the order is shuffled each time.
+    """
+    order, shuffler = list(sides), random.Random(0)
+    samples = {name: [[] for _ in range(rounds + 1)] for name in sides}
+    for number in range(rounds + 1):
+        for _ in range(writes):
+            shuffler.shuffle(order)
+            for name in order:
+                samples[name][number].append(sides[name]())
+    return {name: each[1:] for name, each in samples.items()}

@@ -1,0 +1,72 @@
+"""Reviews sent straight to a server: as many as it takes with h2load, or at a steady pace to time each."""
+
+import re
+import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from tests.benchmarks import pods
+from tests.benchmarks.results import expect
+
+CONNECTIONS = 32
+_PROBE_INTERVAL = 0.004
+
+
+def h2load(client, review_path, *options):
+    """The command that posts a file to the server behind `client`, in HTTP/1.1 as the API server does."""
+    url = f"https://{client.host}:{client.port}/validate?timeout=30s"
+    return ["h2load", "--h1", "-H", "Content-Type: application/json", f"--data={review_path}", *options, url]
+
+
+def saturate(client, review_path, count):
+    """Reviews per second. h2load shows no answers, so it checks one, and that the rest are as long."""
+    length = len(ask(client, review_path.read_bytes()).body)
+    command = h2load(client, review_path, f"--clients={CONNECTIONS}", f"--requests={count - 1}")
+    output = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    expect("answers with status 200", int(re.search(r"(\d+) 2xx", output)[1]), count - 1)
+    expect("bytes of answers", int(re.search(r"\((\d+)\) data", output)[1]), (count - 1) * length)
+    return float(re.search(r"([\d.]+) req/s", output)[1])
+
+
+def ask(client, review):
+    """Post a review that must be allowed."""
+    answer = client.post("/validate", review)
+    expect("the answer", answer.ok()["response"], {"uid": pods.UID, "allowed": True})
+    return answer
+
+
+@contextmanager
+def probing(client, review):
+    """Yields a list that fills, until the block ends, with the milliseconds of 250 reviews a second.
+
+    A review that is held up by the one before is timed from when it was due. Otherwise a stall of a second
+    would be one slow sample, and no percentile would show it.
+    """
+    samples, stop = [], threading.Event()
+
+    def probe():
+        due = time.perf_counter()
+        while not stop.is_set():
+            if (wait := due - time.perf_counter()) > 0:
+                time.sleep(wait)
+                due = time.perf_counter()
+            ask(client, review)
+            samples.append(1000 * (time.perf_counter() - due))
+            due += _PROBE_INTERVAL
+
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(ask, client, review).result()  # The thread's own connection.
+        running = thread.submit(probe)
+        try:
+            yield samples
+        finally:
+            stop.set()
+        running.result()
+
+
+def alternating(sides, rounds):
+    """Each side once per round, with the order reversed every other round."""
+    for number in range(rounds):
+        yield from list(sides)[:: -1 if number % 2 else 1]

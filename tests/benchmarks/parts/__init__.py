@@ -1,0 +1,1 @@
+"""One module for each part. Its `run(directory)` yields rows."""

@@ -1,0 +1,51 @@
+"""Processor time per review, beside nginx, with TLS on both sides and 32 connections."""
+
+from statistics import median
+
+from tests.benchmarks import pods
+from tests.benchmarks.backend import Backend
+from tests.benchmarks.load import alternating, saturate
+from tests.benchmarks.nginx import nginx
+from tests.benchmarks.results import Row, expect, progress
+from tests.benchmarks.tenants import ON_PODS, local_tenants, proxy_on_files
+from tests.benchmarks.usage import allowed, cpu_seconds
+
+ROUNDS, SMALL_REVIEWS, LARGE_REVIEWS = 7, 15_000, 640
+
+
+def run(directory):
+    (tenant,) = tenants = local_tenants("team")
+    with (
+        Backend(directory, tenants) as backend,
+        proxy_on_files(directory, tenants, [tenant.route(validating=[ON_PODS])]) as proxy,
+        nginx(directory / "nginx", tenant) as reference,
+    ):
+        ours = (proxy, proxy.client())
+
+        def microseconds(count, *sides):
+            """For each side: a process and its client, a review, and how many calls that review causes."""
+            samples = {side: [] for side in sides}
+            for side in alternating(sides, 1 + ROUNDS):
+                (process, client), review, calls = side
+                (directory / "review.json").write_bytes(review)
+                answered, reviewed, before = backend.answered, allowed(proxy), cpu_seconds(process)
+                saturate(client, directory / "review.json", count)
+                samples[side].append(1e6 * (cpu_seconds(process) - before) / count)
+                expect("calls to the backend", backend.answered - answered, calls * count)
+                expect("reviews by the proxy", allowed(proxy) - reviewed, count if process is proxy else 0)
+            return [median(each[1:]) for each in samples.values()]
+
+        small, large, unmatched = (
+            pods.review("team"),
+            pods.large_review("team"),
+            pods.review("team", "DELETE"),
+        )
+        progress(f"{ROUNDS} rounds of {SMALL_REVIEWS:,} reviews of {len(small):,} bytes")
+        routed, forwarded, passed = microseconds(
+            SMALL_REVIEWS, (ours, small, 1), (reference, small, 1), (ours, unmatched, 0)
+        )
+        yield Row("CPU per 4 KB review", "µs", routed, forwarded, "nginx", at_most=3.5)
+        progress(f"{ROUNDS} rounds of {LARGE_REVIEWS:,} reviews of {len(large):,} bytes")
+        figures = microseconds(LARGE_REVIEWS, (ours, large, 1), (reference, large, 1))
+        yield Row("CPU per 1 MB review", "µs", *figures, "nginx", at_most=1.5)
+        yield Row("CPU per 4 KB review that matches nothing", "µs", passed, routed, "one webhook")

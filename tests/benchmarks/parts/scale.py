@@ -1,0 +1,127 @@
+"""10,000 routes in 5,000 namespaces of a real cluster: throughput, start-up and memory."""
+
+import time
+from collections import deque
+from datetime import datetime
+from statistics import median
+
+from tests.benchmarks import pods
+from tests.benchmarks.backend import Backend
+from tests.benchmarks.cluster import Cluster, numbered
+from tests.benchmarks.load import alternating, ask, probing, saturate
+from tests.benchmarks.results import Row, expect, p99, progress
+from tests.benchmarks.tenants import other_webhooks
+from tests.benchmarks.usage import allowed, megabytes, metric
+from tests.support.manifests import rule, webhook
+
+NAMESPACES, OPERATIONS = 5000, ("CREATE", "UPDATE")
+ROUTES = NAMESPACES * len(OPERATIONS)
+STARTS, ROUNDS, REVIEWS = 3, 5, 8000
+SOAK_CYCLES, CHURN = 12, 250
+
+
+def run(directory):
+    with Cluster(directory / "large", prefix=19) as large, Cluster(directory / "small") as small:
+        tenants, few = large.add_tenants(numbered(NAMESPACES)), small.add_tenants(numbered(NAMESPACES // 10))
+        routes, few_routes = _routes(tenants), _routes(few)
+        _fill(large, routes, ROUTES)
+        _fill(small, few_routes[:1], 1)
+        with Backend(directory, [*tenants, few[0]]) as backend:
+            yield _throughput(directory, backend, {large: ROUTES, small: 1})
+            _fill(small, few_routes[1:], len(few_routes))
+            yield _start_up({large: ROUTES, small: len(few_routes)})
+            with large.proxy() as proxy:
+                yield from _soak(large, proxy, backend, routes)
+
+
+def _routes(tenants):
+    """Two for each, with a validating and a mutating webhook. A Pod review reaches exactly one webhook."""
+    return [
+        tenant.route(
+            operation.lower(),
+            validating=[webhook("/validate", rule("pods", operation))],
+            mutating=[other_webhooks(number)[position]],
+        )
+        for number, tenant in enumerate(tenants)
+        for position, operation in enumerate(OPERATIONS)
+    ]
+
+
+def _fill(cluster, routes, total):
+    with cluster.proxy() as proxy:
+        cluster.add_routes(routes)
+        cluster.wait_for_routes(proxy, total)
+
+
+def _throughput(directory, backend, sizes):
+    """With new processes several times, since one can be a few percent faster than another."""
+    review, (large, small) = directory / "review.json", sizes
+    review.write_bytes(pods.review(numbered(1)[0]))
+    rates = {cluster: [] for cluster in sizes}
+    for start in range(STARTS):
+        progress(f"throughput {start + 1} of {STARTS}: {ROUNDS} rounds of {REVIEWS:,} reviews")
+        with large.proxy() as first, small.proxy() as second:
+            proxies, answered = {large: first, small: second}, backend.answered
+            clients = {cluster: cluster.proxy_client(proxy) for cluster, proxy in proxies.items()}
+            for cluster, proxy in proxies.items():
+                cluster.wait_for_routes(proxy, sizes[cluster])
+                saturate(clients[cluster], review, REVIEWS)
+            for cluster in alternating(sizes, ROUNDS):
+                rates[cluster].append(saturate(clients[cluster], review, REVIEWS))
+            expect("reviews by each proxy", {allowed(first), allowed(second)}, {(1 + ROUNDS) * REVIEWS})
+            expect("calls to the backend", backend.answered - answered, 2 * (1 + ROUNDS) * REVIEWS)
+    figures = map(median, rates.values())
+    return Row("Reviews per second, 10,000 routes", "", *figures, "one route", at_least=0.95)
+
+
+def _start_up(sizes):
+    progress(f"starting each proxy {STARTS} times")
+    seconds = {cluster: [] for cluster in sizes}
+    for cluster in alternating(sizes, STARTS):
+        started = time.time()
+        with cluster.proxy() as proxy:
+            seconds[cluster].append(
+                datetime.fromisoformat(proxy.logs("ready")[0]["time"]).timestamp() - started
+            )
+            expect("routes when ready", metric(proxy, 'routes{ready="true"}'), sizes[cluster])
+    return Row(
+        "Start to ready, 10,000 routes", "s", *map(median, seconds.values()), "1,000 routes", at_most=10
+    )
+
+
+def _soak(cluster, proxy, backend, routes):
+    """Every route takes traffic, and so has its series. Routes are then replaced by ones of another name."""
+    cluster.wait_for_routes(proxy, ROUTES)
+    yield Row("Memory, 10,000 routes, at rest", "MB", megabytes(proxy), at_most=300)
+
+    progress(f"a review for each of {ROUTES:,} routes")
+    client, answered = cluster.proxy_client(proxy), backend.answered
+    _visit(client, routes)
+    oldest_first, memory = deque(routes[len(OPERATIONS) :]), []
+    with probing(client, pods.review(numbered(1)[0])) as latencies:
+        for cycle in range(SOAK_CYCLES):
+            old = [oldest_first.popleft() for _ in range(CHURN)]
+            new = [each | {"metadata": each["metadata"] | {"name": f"r{n}"}} for n, each in enumerate(old)]
+            for route in old:
+                cluster.delete(route)
+            cluster.add_routes(new)
+            cluster.wait_until_ready(new[-1])
+            _visit(client, new)
+            proxy.health.get("/metrics")
+            memory.append(megabytes(proxy))
+            progress(f"soak {cycle + 1} of {SOAK_CYCLES}: {memory[-1]:.0f} MB")
+    expect(
+        "calls to the backend", backend.answered - answered, ROUTES + SOAK_CYCLES * CHURN + 1 + len(latencies)
+    )
+
+    third = SOAK_CYCLES // 3
+    late, early = median(memory[-third:]), median(memory[:third])
+    yield Row("Memory, 10,000 routes all in use, peak", "MB", megabytes(proxy, "VmHWM"), at_most=300)
+    yield Row("Memory late in a soak with route churn", "MB", late, early, "early in it", at_most=1.05)
+    yield Row("A review during that soak, p99", "ms", p99(latencies))
+
+
+def _visit(client, routes):
+    for route in routes:
+        (operation,) = route["spec"]["validating"][0]["rules"][0]["operations"]
+        ask(client, pods.review(route["metadata"]["namespace"], operation))
