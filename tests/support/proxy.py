@@ -22,6 +22,7 @@ class Proxy(Process):
 
     def __init__(self, log_path, host, *flags, environment=None, wait=True):
         inherited = {name: value for name, value in os.environ.items() if "WEBHOOK_PROXY_" not in name}
+        inherited["TMPDIR"] = str(log_path.parent)  # A killed process leaves its temporary files behind.
         command = [COMMAND, "serve", "--host", host, "--metrics-port=0", "--shutdown-delay=0", *flags]
         super().__init__(command, log_path, env=inherited | (environment or {}))
         self.host = host

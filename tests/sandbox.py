@@ -1,0 +1,66 @@
+"""`make sandbox`: a real control plane with the proxy and the demo's two tenants, until Ctrl-C."""
+
+import shlex
+import signal
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from proxy.cli.demo_tenants import TENANTS
+from tests.support.control_plane import ControlPlane
+from tests.support.manifests import rule
+from tests.support.proxy import Proxy
+from tests.support.tenant import Tenant
+from tests.support.tools import tool
+
+TO_TRY = {
+    "kubectl get webhookroutes --all-namespaces": "both are Ready",
+    "kubectl -n team-a run web --image=nginx:latest": "denied by team-a's webhook",
+    "kubectl -n team-a run web --image=nginx:1.27": "allowed",
+    "kubectl -n team-b run web --image=nginx:latest": "patched by team-b's webhook",
+    "kubectl -n team-b get pod web --show-labels": "shows the patch",
+    "kubectl -n default run web --image=nginx:latest": "no route, so the proxy is not asked",
+}
+_CONTROLLERS = ["clusterrole-aggregation", "namespace", "garbagecollector"]
+
+
+def start(stack):
+    directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="webhook-proxy-")))
+    plane = stack.enter_context(ControlPlane(directory, controllers=_CONTROLLERS))
+    plane.install()
+    proxy = stack.enter_context(Proxy.on_cluster(plane))
+    for example in TENANTS:
+        tenant = stack.enter_context(Tenant(plane, example.namespace))
+        tenant.backend.behaviours["/"] = lambda call, judge=example.judge: judge(call.object)
+        tenant.route("pods", **{example.type: [{"name": example.webhook, "rules": [rule("pods")]}]})
+    stack.callback(plane.stop_api_server)  # First, so that nothing waits for one that Ctrl-C is ending.
+    return plane, proxy
+
+
+def instructions(plane, proxy):
+    width = max(map(len, TO_TRY))
+    return "\n".join(
+        [
+            "The sandbox is up. It has no nodes, so Pods stay Pending. In another terminal:\n",
+            f"  export KUBECONFIG={shlex.quote(str(plane.admin_kubeconfig))}",
+            f'  export PATH={shlex.quote(str(Path(tool("kubectl")).parent))}:"$PATH"',
+            *(f"  {command:{width}}  # {remark}" for command, remark in TO_TRY.items()),
+            f"\nMetrics: http://{proxy.host}:{proxy.metrics_port}/metrics",
+            f"The proxy's log: {proxy.log_path}",
+            "Ctrl-C stops it and removes everything.",
+        ]
+    )
+
+
+def main():
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        print("Starting etcd, kube-apiserver and the proxy.", flush=True)
+        print(instructions(*start(stack)), flush=True)
+        while True:
+            signal.pause()
+
+
+if __name__ == "__main__":
+    main()
