@@ -779,7 +779,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [webhook-proxy-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

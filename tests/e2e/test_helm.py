@@ -177,14 +177,16 @@ def run_job(plane):
     token = plane.token(NAMESPACE, pod_spec(job)["serviceAccountName"])
     run_command(plane.kubeconfig(token=token), *container(job)["args"])
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    conditions = [{"type": type_, "status": "True"} for type_ in ("SuccessCriteriaMet", "Complete")]
+    # Kubernetes 1.30 refuses the condition that later versions require.
+    earlier = [] if plane.api.get("/version").ok()["minor"] == "30" else ["SuccessCriteriaMet"]
+    conditions = [{"type": type_, "status": "True"} for type_ in (*earlier, "Complete")]
     status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
     plane.api.patch(f"{JOB}/status", {"status": status}).ok()
 
 
 def test_the_uninstall_hands_conversion_back_first(plane):
     with converting(plane) as home, ThreadPoolExecutor(1) as pool:
-        uninstall = pool.submit(helm, plane, "uninstall", "my-release")
+        uninstall = pool.submit(helm, plane, "uninstall", "my-release", "--timeout=2m")
         run_job(plane)
         uninstall.result()
         assert strategy(plane) == "None"

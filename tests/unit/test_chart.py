@@ -153,7 +153,7 @@ def test_the_proxy_has_these_rights_and_no_others(default):
         ("leases",): "create",
         ("leases", names.PROXY): "get update",
         ("secrets",): "create",
-        ("secrets", names.CERTIFICATE_SECRET): "get list watch update",
+        ("secrets", names.CERTIFICATE_SECRET): "get list watch patch",
     }
 
 

@@ -77,7 +77,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [webhook-proxy-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch, patch]
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
