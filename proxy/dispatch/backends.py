@@ -41,7 +41,7 @@ class _Backend:
 
 class Backends:
     def __init__(self, table: RouteTable, limits: Limits, metrics: Metrics) -> None:
-        self._table, self._limits, self._metrics = table, limits, metrics
+        self._table, self.limits, self._metrics = table, limits, metrics
         self._connections = Connections()
         self._backends: dict[str, dict[str, _Backend]] = {}
         # A budget lives as long as a route or a call does, so that recreating routes does not reset it.
@@ -58,7 +58,7 @@ class Backends:
     def budget(self, namespace: str) -> Budget:
         budget = self._budgets.get(namespace)
         if budget is None:
-            budget = self._budgets[namespace] = Budget(self._limits)
+            budget = self._budgets[namespace] = Budget(self.limits)
         return budget
 
     async def call(self, hook: Hook, body: bytes, caller: Caller, account: Account) -> bytes:
@@ -76,11 +76,13 @@ class Backends:
         head = template % (math.ceil(seconds), len(body), trace)
         account.begin_call(len(body))
         try:
-            return await backend.pool.post(head, body, now + seconds, account)
+            answer = await backend.pool.post(head, body, now + seconds, account)
         except TimeoutError:
             raise CallError(f"timed out: no answer within {seconds:.3g} s") from None
         finally:
             account.end_call(len(body))
+        account.begin_work()  # Again, or a backend could hold many calls and answer them all at once.
+        return answer
 
     def count(self, hook: Hook, outcome: str, seconds: float | None) -> None:
         if series := self._backend(hook.route).series:

@@ -84,10 +84,13 @@ class Account:
         budget = self.budget
         if budget.calls >= budget.limits.calls:
             raise CallError(f"the namespace already has {budget.calls} calls in flight (--max-calls)")
-        if budget.patch_work.is_spent():
-            raise CallError("the namespace's answers and patches take too much work (--max-patch-share)")
+        self.begin_work()
         self._hold(size)
         budget.calls += 1
+
+    def begin_work(self) -> None:
+        if self.budget.patch_work.is_spent():
+            raise CallError("the namespace's answers and patches take too much work (--max-patch-share)")
 
     def end_call(self, size: int) -> None:
         self.budget.calls -= 1

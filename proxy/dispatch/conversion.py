@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
+from dataclasses import replace
 
 from cachetools import TTLCache
 from msgspec import Raw
 
 from proxy.dispatch.answers import converted_objects
 from proxy.dispatch.backends import Backends, Caller, FailureListener
-from proxy.dispatch.budgets import Account, Share
+from proxy.dispatch.budgets import Account, Budget, Share
 from proxy.dispatch.errors import CallError
 from proxy.model.admission import Status
 from proxy.model.conversion import Response, Review
@@ -29,6 +30,9 @@ class Conversion:
         # Both by (CRD, namespace). Evicting from either only gives a converter another chance.
         self._skipped: TTLCache[tuple[str, str], bool] = TTLCache(10_000, SKIP_SECONDS)
         self._patience: TTLCache[tuple[str, str], Share] = TTLCache(10_000, 10 * SKIP_SECONDS)
+        # A default converter serves the whole cluster, so its namespace's webhooks must not starve it.
+        whole_core = replace(backends.limits, patch_share=1)
+        self._default_budgets = {crd: Budget(whole_core) for crd in table.policy.grants}
 
     async def convert(self, review: Review, caller: Caller) -> Response:
         parts: dict[tuple[str, str], list[int]] = {}
@@ -72,7 +76,7 @@ class Conversion:
         if default is None:
             return f"no WebhookRoute in namespace {grant.default} has its default converter"
         try:
-            return await self._ask(default, review, positions, caller)
+            return await self._ask(default, review, positions, caller, self._default_budgets[crd])
         except CallError as error:
             return f"the default converter, in route {default.route}, failed: {error}"
 
@@ -82,7 +86,7 @@ class Conversion:
         key, started = (hook.name, hook.route.metadata.namespace), time.monotonic()
         hurried = caller._replace(deadline=min(caller.deadline, started + OWN_CONVERTER_SECONDS))
         try:
-            objects = await self._ask(hook, review, positions, hurried)
+            objects = await self._ask(hook, review, positions, hurried, self._backends.budget(key[1]))
         except CallError:
             self._skipped[key] = True
             return None
@@ -96,8 +100,10 @@ class Conversion:
             )
         return objects
 
-    async def _ask(self, hook: Hook, review: Review, positions: list[int], caller: Caller) -> list[Raw]:
-        started, budget = time.monotonic(), self._backends.budget(hook.route.metadata.namespace)
+    async def _ask(
+        self, hook: Hook, review: Review, positions: list[int], caller: Caller, budget: Budget
+    ) -> list[Raw]:
+        started = time.monotonic()
         sent = [review.identities[position] for position in positions]
         try:
             with Account(budget) as account:

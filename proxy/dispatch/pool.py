@@ -26,11 +26,13 @@ class Connections:
         self._contexts: LRUCache[bytes, ssl.SSLContext] = LRUCache(_MAX_CONTEXTS)
         self.idle: dict[Connection, tuple[Pool, float]] = {}  # Longest idle first.
 
-    async def open(self, endpoint: Endpoint, deadline: float) -> Connection:
+    async def open(self, endpoint: Endpoint, deadline: float, account: Account) -> Connection:
         where = f"{endpoint.hostname}:{endpoint.port}"
         try:
             if (context := self._contexts.get(endpoint.ca)) is None:
-                context = self._contexts[endpoint.ca] = tls.client_context(endpoint.ca)
+                account.begin_work()
+                with account.budget.patch_work.charging():  # A large bundle takes tens of milliseconds.
+                    context = self._contexts[endpoint.ca] = tls.client_context(endpoint.ca)
             async with asyncio.timeout(deadline - time.monotonic()):
                 _, connection = await asyncio.get_running_loop().create_connection(
                     Connection,
@@ -84,7 +86,7 @@ class Pool:
             else:
                 self._keep(connection)
                 return answer
-        connection = await self._connections.open(self.endpoint, deadline)
+        connection = await self._connections.open(self.endpoint, deadline, account)
         answer = await connection.post(head, body, deadline, account)
         self._keep(connection)
         return answer

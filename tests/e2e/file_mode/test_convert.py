@@ -1,10 +1,13 @@
 import copy
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.backend import Reply
-from tests.support.manifests import unique
+from tests.support.manifests import unique, webhook
+from tests.support.site import failure_in
+from tests.support.waiting import eventually
 
 CRD = "orders.shop.example"
 FLAGS = [f"--conversion={CRD}=home,*", "--conversion=carts.shop.example=home,invited"]
@@ -161,6 +164,20 @@ def test_only_the_default_keeps_converting_in_a_terminating_namespace(site, home
         route = each.route(conversion=[{"crd": CRD, "path": "/convert"}])
         each.apply(route, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
     assert converters_of(site, order(team.namespace)) == ["home"]
+
+
+def test_hung_webhooks_beside_the_default_converter_do_not_starve_it(new_site):
+    site = new_site(f"--conversion={CRD}=home", "--max-calls=1")
+    home = converting(site.team("home"))
+    home.serve(
+        conversion=[{"crd": CRD, "path": "/convert"}], validating=[webhook("/hang", timeoutSeconds=30)]
+    )
+    with ThreadPoolExecutor() as pool:
+        pool.submit(home.validate)
+        eventually(lambda: home.backend.calls)
+        assert "--max-calls" in failure_in(home.validate())
+        assert converters_of(site, order("plain")) == ["home"]
+        home.backend.released.set()
 
 
 def test_a_crd_in_the_files_gives_a_kind_its_irregular_plural(new_site):
