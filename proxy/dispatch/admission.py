@@ -102,7 +102,8 @@ class _Run:
                         self._review = before.with_object(patched)
             except CallError as error:
                 self._pass_on_remarks(hook, result.answer)
-                result = result._replace(answer=error)
+                self._judge(hook, _Result(error, seconds=result.seconds))
+                return False
         self._judge(hook, result)
         return self._review is not before
 
