@@ -1,5 +1,6 @@
 """The examples and the links in README.md and docs/."""
 
+import ipaddress
 import json
 import re
 import textwrap
@@ -46,6 +47,9 @@ def plane(new_control_plane):
 def check_object(plane, manifest):
     if manifest["kind"] == "WebhookRoute":
         WebhookRoute.model_validate(manifest)
+    if manifest["kind"] == "Service" and manifest["spec"].get("clusterIP", "None") != "None":
+        # A route file can name any address, and a cluster allocates only from its own range.
+        ipaddress.ip_address(manifest["spec"].pop("clusterIP"))
     if namespace := manifest["metadata"].get("namespace"):
         plane.api.post("/api/v1/namespaces", {"metadata": {"name": namespace}})
     plane.kubectl("apply", "--dry-run=server", "--validate=strict", "-f", "-", stdin=json.dumps(manifest))
