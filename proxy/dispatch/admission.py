@@ -132,6 +132,8 @@ class _Run:
             finally:
                 self._account.budget.patch_work.charge(time.monotonic() - answered)
         except CallError as error:
+            # Their frames lead back to whoever keeps the result, and the cycle would keep the review.
+            error.__traceback__ = error.__context__ = None
             return _Result(error, seconds=time.monotonic() - started)
         return _Result(response, patch, answered - started)
 
