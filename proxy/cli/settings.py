@@ -119,6 +119,11 @@ class Settings(BaseSettings):
             raise ValueError(
                 f"{'--routes' if self.routes else 'a certificate'} needs --tls-cert and --tls-key"
             )
+        if self.client_ca and self.conversion and not self.routes:
+            raise ValueError(
+                "--client-ca cannot go with --conversion: "
+                "the API server presents no client certificate to a conversion webhook"
+            )
         if self.port == self.metrics_port != 0:
             raise ValueError("--port and --metrics-port must differ")
         return self

@@ -53,6 +53,7 @@ def test_the_proxys_own_namespace_is_never_routed():
         ("--routes=r", "--routes needs --tls-cert and --tls-key"),
         ("--tls-cert=c", "needs --tls-cert and --tls-key"),
         ("--routes=r --kubeconfig=k", "cannot go with --kubeconfig"),
+        ("--client-ca=c --conversion=a.x.io=home", "--client-ca cannot go with --conversion"),
         ("--port=8080", "--port and --metrics-port must differ"),
     ],
 )
