@@ -1,5 +1,6 @@
 """What one namespace may use of a replica. Going over fails that namespace's calls, and no other's."""
 
+import asyncio
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from proxy.dispatch.errors import CallError
 
 MIB = 1024 * 1024
+# A handshake costs as much as ten reviews. Hundreds in one turn of the event loop would hold everyone up.
+HANDSHAKES_PER_TURN = 4
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,12 @@ class Budget:
         self.buffered = 0
         self.patch_work = Share(limits.patch_share, burst=1, free=0.001)
         self.condition_work = Share(limits.condition_share, burst=1, free=0.01)
+        self._connecting = asyncio.Semaphore(HANDSHAKES_PER_TURN)
+
+    async def turn_to_connect(self) -> None:
+        """Paces the start of connections only, so one that hangs keeps no other waiting."""
+        async with self._connecting:
+            await asyncio.sleep(0)
 
 
 class Account:

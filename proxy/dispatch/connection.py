@@ -1,7 +1,7 @@
 """One HTTP/1.1 connection to a backend.
 
 A review needs one POST and no more: no redirect, cookie, proxy or decompression. Leaving those out is
-what makes a backend harmless, and it is much cheaper than a general client (see docs/performance.md).
+what makes a backend harmless, and it takes less processor time than a general client.
 """
 
 import asyncio
@@ -26,9 +26,9 @@ class UnansweredError(CallError):
 
 class Connection(asyncio.Protocol):
     _transport: asyncio.Transport
+    _parser: httptools.HttpResponseParser
 
     def __init__(self) -> None:
-        self._parser = httptools.HttpResponseParser(self)
         self._answer: asyncio.Future[bytes] | None = None
         self._account: Account | None = None
         self._body = bytearray()
@@ -74,6 +74,7 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._parser = httptools.HttpResponseParser(self)
 
     def data_received(self, data: bytes) -> None:
         if self._answer is None or self._account is None or self._answer.done():
@@ -95,6 +96,7 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.reusable = False
+        del self._parser  # It refers back to us, and that cycle would keep the TLS state until a collection.
         if self._answer is None or self._answer.done():
             return
         if self._in_body and not self._has_length:  # Such an answer ends by closing.

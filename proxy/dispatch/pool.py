@@ -34,6 +34,7 @@ class Connections:
                 with account.budget.patch_work.charging():  # A large bundle takes tens of milliseconds.
                     context = self._contexts[endpoint.ca] = tls.client_context(endpoint.ca)
             async with asyncio.timeout(deadline - time.monotonic()):
+                await account.budget.turn_to_connect()
                 _, connection = await asyncio.get_running_loop().create_connection(
                     Connection,
                     endpoint.address,

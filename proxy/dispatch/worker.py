@@ -1,5 +1,6 @@
 """The CEL worker process. It answers jobs on standard input until that closes."""
 
+import gc
 import os
 import resource
 import signal
@@ -39,8 +40,10 @@ def main(job_seconds: float) -> None:
         job = msgspec.json.decode(jobs.read(*LENGTH.unpack(header)), type=Job)
         started = time.process_time()
         signal.setitimer(signal.ITIMER_PROF, job_seconds)  # SIGPROF has no handler, so it ends the process.
+        gc.disable()  # Scanning a large object as it is decoded would double the time.
         report = Report(findings(job), time.process_time() - started)
         signal.setitimer(signal.ITIMER_PROF, 0)
+        gc.enable()
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import ssl
 from aiohttp import web
 
 from proxy import tls
+from proxy.dispatch.budgets import HANDSHAKES_PER_TURN
 from proxy.server.http_log import http_log
 from proxy.server.reviews import MAX_BODY_BYTES, MAX_SECONDS, Reviews
 
@@ -66,7 +67,7 @@ class Listener:
         self._reviews.draining = True
         await asyncio.sleep(delay)
         self._loop.remove_reader(self._socket.fileno())
-        self._accept()  # Closing would reset those that are queued.
+        self._accept(_BACKLOG)  # Closing would reset those that are queued.
         self._socket.close()
         await asyncio.gather(*self._handshakes)
         await asyncio.sleep(_LAST_REQUESTS_SECONDS)
@@ -75,10 +76,10 @@ class Listener:
 
     def _watch_port(self) -> None:
         if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket.fileno(), self._accept)
+            self._loop.add_reader(self._socket.fileno(), self._accept, HANDSHAKES_PER_TURN)
 
-    def _accept(self) -> None:
-        for _ in range(_BACKLOG):
+    def _accept(self, count: int) -> None:
+        for _ in range(count):
             try:
                 accepted, (peer, *_port) = self._socket.accept()
             except (BlockingIOError, ConnectionAbortedError):

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 
 from proxy.dispatch import pool
+from proxy.dispatch.connection import Connection
 from proxy.model.admission import Review
 from tests.support.backend import Backend, Reply, patch
 from tests.support.certificates import identity
@@ -89,6 +90,13 @@ async def test_nothing_holds_a_review_whose_backend_is_down(tmp_path, backend):
         backend.stop()
         assert await holders_after(dispatch.admission.validate) == 0
         assert "refused" in dispatch.failures[0]
+
+
+async def test_a_closed_connection_is_freed(tmp_path, backend):
+    gc.collect()
+    async with dispatching(tmp_path, backend, validating=[webhook("/error")]) as dispatch:
+        await holders_after(dispatch.admission.validate)
+        assert not [each for each in gc.get_objects() if type(each) is Connection]
 
 
 async def test_idle_connections_are_bounded(tmp_path, backend, monkeypatch):

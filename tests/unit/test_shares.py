@@ -1,10 +1,11 @@
+import asyncio
 import json
 from types import SimpleNamespace
 
 import pytest
 
 from proxy.dispatch import budgets, conversion
-from proxy.dispatch.budgets import Share
+from proxy.dispatch.budgets import HANDSHAKES_PER_TURN, Budget, Limits, Share
 from proxy.dispatch.pool import Pool
 from proxy.model import admission
 from proxy.model.conversion import Review
@@ -47,6 +48,14 @@ def test_a_debt_is_repaid_at_the_shares_rate_and_idleness_saves_up_one_burst(clo
     assert share.is_spent()
     clock.now += 0.2
     assert not share.is_spent()
+
+
+async def test_a_burst_of_connections_starts_a_few_at_a_time_and_no_other_namespace_queues_behind_it():
+    busy, quiet = Budget(Limits()), Budget(Limits())
+    burst = [asyncio.create_task(busy.turn_to_connect()) for _ in range(100)]
+    await asyncio.create_task(quiet.turn_to_connect())
+    assert sum(each.done() for each in burst) <= 2 * HANDSHAKES_PER_TURN
+    await asyncio.gather(*burst)
 
 
 async def test_an_answer_is_not_read_if_the_share_ran_out_while_it_was_awaited(tmp_path, clock, monkeypatch):

@@ -141,6 +141,17 @@ def test_a_slow_condition_is_killed_and_then_refused_in_its_own_namespace_alone(
     assert_served(other)
 
 
+def test_the_largest_objects_fit_a_workers_memory(new_site):
+    team = (
+        new_site("--condition-timeout=30")
+        .team()
+        .serve(validating=[conditional("/deny", "object.items.size() == oldObject.items.size()")])
+    )
+    obj = config_map(items=[{"name": f"item-{number}", "fields": {".": {}}} for number in range(65_000)])
+    assert len(json.dumps(obj)) > 2_900_000
+    assert "denied by the backend" in failure_in(team.validate(obj, oldObject=obj), 403)
+
+
 def test_a_slow_condition_follows_ignore(team):
     team.serve(validating=[conditional("/deny", SLOW, failurePolicy="Ignore")])
     assert team.validate(SLOW_OBJECT)["allowed"]
