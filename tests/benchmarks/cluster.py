@@ -52,10 +52,17 @@ class Cluster(ControlPlane):
         return self._each("namespaces and Services", add, namespaces)
 
     def add_routes(self, routes):
-        """Needs a running proxy, since routes pass its guard."""
-        # The API server needs a moment to load the guard's CA after a first start.
+        # The API server needs a moment to load a change to the guard.
         eventually(lambda: self.api.post(f"{collection_of(routes[0])}?dryRun=All", routes[0]).ok())
         self._each("routes", self.create, routes)
+
+    def restore_routes(self, routes, total):
+        """As from a backup, before the guard is installed, which is much quicker. Then they get a status."""
+        self.api.delete(GUARD).ok()
+        self.add_routes(routes)
+        self.install()
+        with self.proxy() as replica:
+            self.wait_for_routes(replica, total)
 
     def add_native(self, configurations):
         self._each("native configurations", self.create, configurations)

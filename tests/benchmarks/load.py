@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from tests.benchmarks import pods
-from tests.benchmarks.results import expect
+from tests.benchmarks.results import expect, p99
 
 CONNECTIONS = 32
-_PROBE_INTERVAL = 0.004
+_PROBE_MILLISECONDS = 4
 
 
 def h2load(client, review_path, *options):
@@ -39,22 +39,15 @@ def ask(client, review):
 
 @contextmanager
 def probing(client, review):
-    """Yields a list that fills, until the block ends, with the milliseconds of 250 reviews a second.
-
-    A review that is held up by the one before is timed from when it was due. Otherwise a stall of a second
-    would be one slow sample, and no percentile would show it.
-    """
+    """Yields a list that fills, until the block ends, with the milliseconds of up to 250 reviews a second."""
     samples, stop = [], threading.Event()
 
     def probe():
-        due = time.perf_counter()
         while not stop.is_set():
-            if (wait := due - time.perf_counter()) > 0:
-                time.sleep(wait)
-                due = time.perf_counter()
+            started = time.perf_counter()
             ask(client, review)
-            samples.append(1000 * (time.perf_counter() - due))
-            due += _PROBE_INTERVAL
+            samples.append(1000 * (time.perf_counter() - started))
+            time.sleep(max(0, _PROBE_MILLISECONDS - samples[-1]) / 1000)
 
     with ThreadPoolExecutor(1) as thread:
         thread.submit(ask, client, review).result()  # The thread's own connection.
@@ -64,6 +57,12 @@ def probing(client, review):
         finally:
             stop.set()
         running.result()
+
+
+def probed_p99(samples):
+    """Counts the reviews that were due during a slow one too. Otherwise a long stall would be one sample."""
+    step = _PROBE_MILLISECONDS
+    return p99([each - step * due for each in samples for due in range(1 + int(each // step))])
 
 
 def alternating(sides, rounds):

@@ -7,7 +7,7 @@ from statistics import median
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
 from tests.benchmarks.cluster import Cluster, numbered
-from tests.benchmarks.load import alternating, probing
+from tests.benchmarks.load import alternating, probed_p99, probing
 from tests.benchmarks.results import Row, expect, p99, progress
 from tests.benchmarks.tenants import ON_PODS, five_webhooks
 from tests.benchmarks.usage import metric
@@ -51,7 +51,9 @@ def _burst(proxies, backend):
     crowded.wait_for_routes(proxy, 1 + TENANTS)
 
     name = "Burst of 1,000 routes"
-    yield Row(f"{name}: a review meanwhile, p99", "ms", p99(during), p99(beside), "an idle proxy")
+    yield Row(
+        f"{name}: a review meanwhile, p99", "ms", probed_p99(during), probed_p99(beside), "an idle proxy"
+    )
     yield Row(f"{name}: the slowest review", "ms", max(during), max(beside), "an idle proxy")
     yield Row(f"{name}: configuration writes", "", metric(proxy, "registration_writes_total") - writes)
     yield Row(f"{name}: until all are Ready", "s", seconds)

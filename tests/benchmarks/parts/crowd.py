@@ -45,11 +45,8 @@ class _Site:
 
     def __init__(self, cluster):
         self.cluster, self.tenants = cluster, cluster.add_tenants(NAMESPACES)
-        with cluster.proxy() as proxy:
-            cluster.add_routes(
-                [each.route(validating=five_webhooks(n)) for n, each in enumerate(self.tenants)]
-            )
-            cluster.wait_for_routes(proxy, TENANTS)
+        routes = [each.route(validating=five_webhooks(n)) for n, each in enumerate(self.tenants)]
+        cluster.restore_routes(routes, TENANTS)
         cluster.remove_webhooks()
 
     @contextmanager

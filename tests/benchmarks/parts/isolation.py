@@ -5,8 +5,8 @@ from contextlib import ExitStack, contextmanager
 
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
-from tests.benchmarks.load import h2load, probing
-from tests.benchmarks.results import Row, expect, p99, progress, typical
+from tests.benchmarks.load import h2load, probed_p99, probing
+from tests.benchmarks.results import Row, expect, progress, typical
 from tests.benchmarks.tenants import ON_PODS, PODS, local_tenants, proxy_on_files
 from tests.benchmarks.usage import allowed, megabytes, metric, wait_until_idle
 from tests.support.manifests import webhook
@@ -60,7 +60,7 @@ def _hung_calls(directory, proxy, backend):
         eventually(lambda: backend.hanging == 0)
 
     name = "A review beside 1,000 hung calls"
-    yield Row(f"{name}, p99", "ms", typical(held, p99), typical(quiet, p99), "quiet", at_most=2)
+    yield Row(f"{name}, p99", "ms", typical(held, probed_p99), typical(quiet, probed_p99), "quiet", at_most=2)
     yield Row("The slowest review while those all connect at once", "ms", typical(arriving, max))
     yield Row(
         "Memory with 1,000 hung calls, fifth time", "MB", memory[-1], memory[0], "first time", at_most=1.1
@@ -82,9 +82,9 @@ def _slow_condition(directory, proxy, backend):
         assert metric(proxy, _ERRORS) > errors, "the slow namespace got no review"
         assert proxy.output.count("--condition-timeout") > timeouts, "the slow condition did not run"
 
-    names = ("A review beside a slow condition, p99", "The same with a condition of its own, p99")
+    names = ("A review beside a slow condition, p99", "A review with a condition, beside a slow one, p99")
     for position, name in enumerate(names):
-        figures = (typical([each[position] for each in rounds], p99) for rounds in (disturbed, quiet))
+        figures = (typical([each[position] for each in rounds], probed_p99) for rounds in (disturbed, quiet))
         yield Row(name, "ms", *figures, "quiet", at_most=2)
 
 

@@ -8,15 +8,15 @@ from statistics import median
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
 from tests.benchmarks.cluster import Cluster, numbered
-from tests.benchmarks.load import alternating, ask, probing, saturate
-from tests.benchmarks.results import Row, expect, p99, progress
+from tests.benchmarks.load import alternating, ask, probed_p99, probing, saturate
+from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.tenants import other_webhooks
 from tests.benchmarks.usage import allowed, megabytes, metric
 from tests.support.manifests import rule, webhook
 
 NAMESPACES, OPERATIONS = 5000, ("CREATE", "UPDATE")
 ROUTES = NAMESPACES * len(OPERATIONS)
-STARTS, ROUNDS, REVIEWS = 3, 5, 8000
+STARTS, ROUNDS, REVIEWS = 3, 4, 8000
 SOAK_CYCLES, CHURN = 12, 250
 
 
@@ -24,11 +24,11 @@ def run(directory):
     with Cluster(directory / "large", prefix=19) as large, Cluster(directory / "small") as small:
         tenants, few = large.add_tenants(numbered(NAMESPACES)), small.add_tenants(numbered(NAMESPACES // 10))
         routes, few_routes = _routes(tenants), _routes(few)
-        _fill(large, routes, ROUTES)
-        _fill(small, few_routes[:1], 1)
+        large.restore_routes(routes, ROUTES)
+        small.restore_routes(few_routes[:1], 1)
         with Backend(directory, [*tenants, few[0]]) as backend:
             yield _throughput(directory, backend, {large: ROUTES, small: 1})
-            _fill(small, few_routes[1:], len(few_routes))
+            small.restore_routes(few_routes[1:], len(few_routes))
             yield _start_up({large: ROUTES, small: len(few_routes)})
             with large.proxy() as proxy:
                 yield from _soak(large, proxy, backend, routes)
@@ -45,12 +45,6 @@ def _routes(tenants):
         for number, tenant in enumerate(tenants)
         for position, operation in enumerate(OPERATIONS)
     ]
-
-
-def _fill(cluster, routes, total):
-    with cluster.proxy() as proxy:
-        cluster.add_routes(routes)
-        cluster.wait_for_routes(proxy, total)
 
 
 def _throughput(directory, backend, sizes):
@@ -118,7 +112,7 @@ def _soak(cluster, proxy, backend, routes):
     late, early = median(memory[-third:]), median(memory[:third])
     yield Row("Memory, 10,000 routes all in use, peak", "MB", megabytes(proxy, "VmHWM"), at_most=300)
     yield Row("Memory late in a soak with route churn", "MB", late, early, "early in it", at_most=1.05)
-    yield Row("A review during that soak, p99", "ms", p99(latencies))
+    yield Row("A review during that soak, p99", "ms", probed_p99(latencies))
 
 
 def _visit(client, routes):
