@@ -901,6 +901,7 @@ spec:
             - --max-condition-share=0.25
             - --max-patch-share=0.25
             - --max-routes=64
+            - --max-rules=4096
           ports:
             - name: https
               containerPort: 9443

@@ -32,6 +32,7 @@ exclude:
 # What one namespace may use. Each value sets the flag of the same name.
 budgets:
   maxRoutes: 64
+  maxRules: 4096
   maxCalls: 512
   maxAnswerBytes: 4194304
   maxBufferedBytes: 134217728

@@ -16,7 +16,7 @@ from proxy.routing.builtin import BUILT_IN
 from proxy.routing.discovery import Discovery
 from proxy.routing.exclusions import Exclusions
 from proxy.routing.route import CASource
-from proxy.routing.table import Policy
+from proxy.routing.table import Policy, too_many_rules
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,6 +74,8 @@ def run(arguments: argparse.Namespace) -> int:
             f"the webhooks need {len(imported.routes)} routes, and a namespace may have {policy.max_routes}; "
             "import fewer configurations"
         )
+    if imported.rule_count > policy.max_rules:
+        raise CommandError(too_many_rules(imported.rule_count, policy.max_rules))
     print(to_yaml([*imported.grants, *imported.routes]), end="")
     routes = ", ".join(route["metadata"]["name"] for route in imported.routes)
     print(f"imported {imported.kept} of {imported.found} webhooks into: {routes}", file=sys.stderr)

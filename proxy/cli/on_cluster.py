@@ -92,7 +92,7 @@ class _Cluster:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for part in (self._source, self._events, self._certificates, *self._watches):
+            for part in (self._source, self._events, self._guard, self._certificates, *self._watches):
                 group.create_task(part.run())
             for listed in self._lists.values():  # Writing from a partial table would unregister routes.
                 await listed.wait()

@@ -80,6 +80,8 @@ class Settings(BaseSettings):
 
     max_routes: _Count = Policy.max_routes
     """WebhookRoutes in one namespace."""
+    max_rules: _Count = Policy.max_rules
+    """Rules in one namespace. A rule counts once for each pair of group and resource that it names."""
     max_calls: _Count = Limits.calls
     """Calls that one namespace may have in flight on a replica."""
     max_answer_bytes: _Count = Limits.answer_bytes
@@ -130,7 +132,8 @@ class Settings(BaseSettings):
 
     def policy(self) -> Policy:
         exclusions = Exclusions([self.namespace, *self.exclude_namespace], self.exclude_resource)
-        return Policy(exclusions, {grant.crd: grant for grant in self.conversion}, self.max_routes)
+        grants = {grant.crd: grant for grant in self.conversion}
+        return Policy(exclusions, grants, self.max_routes, self.max_rules)
 
     def limits(self) -> Limits:
         return Limits(

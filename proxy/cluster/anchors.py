@@ -38,16 +38,17 @@ class Anchors:
         self.in_use = asyncio.Event()  # Set once this replica has a certificate that is trusted.
         self._namespace, self._guard, self._use = namespace, guard, use
         self._configurations, self._crds = [guard, *configurations.values()], list(crds.values())
-        self._offered: Signal[[]] = Signal()
+        self._own_changed: Signal[[]] = Signal()
         self._waiting: tls.KeyPair | None = None
-        self._own: list[bytes] = []
+        self._own: list[bytes] = []  # The CAs of the newest certificate.
+        self._serving: list[bytes] = []  # Those of the one in use, which a change may be slow to replace.
         self._foreign_since: dict[bytes, float] = {}
         self._untrusted_until: float | None = None
 
     def offer(self, pair: tls.KeyPair, ca: bytes) -> None:
         """Serve with `pair` as soon as the API server trusts `ca`."""
         self._waiting, self._own = pair, pki.split(ca)
-        self._offered.fire()
+        self._own_changed.fire()
 
     def waiting_for(self) -> str:
         return (
@@ -56,11 +57,11 @@ class Anchors:
 
     async def run(self) -> None:
         """Call it once the configurations and the CRDs have been listed."""
-        causes = [self._offered, *(each.changed for each in self._configurations)]
+        causes = [self._own_changed, *(each.changed for each in self._configurations)]
         causes += [each.changed for each in self._crds]
         async with asyncio.TaskGroup() as group:
             group.create_task(reconcile("certificate change", self._switch, causes))
-            group.create_task(reconcile("guard CA", self._publish, [self._offered, self._guard.changed]))
+            group.create_task(reconcile("guard CA", self._publish, [self._own_changed, self._guard.changed]))
 
     async def _publish(self) -> float | None:
         if not self._own:
@@ -69,9 +70,10 @@ class Anchors:
         configs = list(guard.client_configs()) if guard else []
         # If the guard was just replaced, what it held is put back.
         known = pki.split(b"".join(map(ca_of, configs)) or self.bundle)
-        self._foreign_since = {ca: self._foreign_since.get(ca, now) for ca in known if ca not in self._own}
+        needed = [*self._serving, *self._own]
+        self._foreign_since = {ca: self._foreign_since.get(ca, now) for ca in known if ca not in needed}
         kept = [ca for ca in known if now < self._foreign_since.get(ca, now) + RETIRE_SECONDS]
-        if (bundle := b"".join(dict.fromkeys([*kept, *self._own]))) != self.bundle:
+        if (bundle := b"".join(dict.fromkeys([*kept, *needed]))) != self.bundle:
             self.bundle = bundle
             self.bundle_changed.fire()
         if guard and any(ca_of(config) != bundle for config in configs):
@@ -95,7 +97,9 @@ class Anchors:
                 return self._untrusted_until - now
         self._use(self._waiting)
         self._waiting = self._untrusted_until = None
+        self._serving = self._own
         self.in_use.set()
+        self._own_changed.fire()
         return None
 
     def _client_configs(self) -> Iterator[dict[str, Any]]:

@@ -10,6 +10,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.request import getproxies
 
 import aiohttp
 import msgspec
@@ -115,6 +116,7 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[API]:
     configuration = client.Configuration()
     configuration.connection_pool_maxsize = 0  # Each caller bounds itself, so that none can starve the Lease.
     configuration.disable_strict_ssl_verification = True  # As Go clients: clusters' CAs often fail it.
+    configuration.trust_env = "https" in getproxies()  # It costs each request two trips to a thread.
     in_cluster = kubeconfig is None and "KUBERNETES_SERVICE_HOST" in os.environ
     file = str(kubeconfig or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
     try:

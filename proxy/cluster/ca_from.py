@@ -5,10 +5,13 @@ import time
 import zlib
 from dataclasses import dataclass
 
+from cachetools import TTLCache
+
 from proxy.cluster.api import API, APIError
+from proxy.dispatch.budgets import Share
 from proxy.model import names
 from proxy.model.objects import ConfigMap, Secret
-from proxy.routing.route import CASource, Fault, Route
+from proxy.routing.route import PENDING, CASource, Fault, Route
 from proxy.routing.table import RouteTable, Trust
 from proxy.routing.trust import trust_in
 
@@ -21,6 +24,8 @@ MIN_SECONDS = 1
 READS_PER_SECOND = 20
 ATTEMPT_SECONDS = 5
 _READERS = 16
+# Parsing a large bundle holds every review up for tens of milliseconds. An ordinary CA is under `free`.
+_WORK = {"rate": 0.1, "burst": 0.1, "free": 0.005}
 
 _Key = tuple[str, CASource]
 
@@ -30,6 +35,7 @@ class _Schedule:
     timer: asyncio.TimerHandle | None = None  # None while it is queued or being read.
     last_read: float = 0
     failures: int = 0
+    parsed: tuple[str, Trust] | None = None  # A resourceVersion, and what it amounted to.
 
 
 class CAReader:
@@ -40,6 +46,7 @@ class CAReader:
         self._due: asyncio.Queue[tuple[_Key, _Schedule]] = asyncio.Queue()
         self._unattempted: set[_Key] = set()
         self._count = 0
+        self._work: TTLCache[str, Share] = TTLCache(10_000, POLL_SECONDS)
         self._failing: set[_Key] = set()
 
     async def run(self) -> None:
@@ -82,7 +89,7 @@ class CAReader:
             key, schedule = await self._due.get()
             if not self._is_wanted(key, schedule):
                 continue
-            trust = await self._read(*key)
+            trust = await self._read(*key, schedule)
             if not self._is_wanted(key, schedule):
                 continue
             if trust != self._stored(*key):
@@ -91,7 +98,7 @@ class CAReader:
             self._note_attempt(key)
             self._reschedule(key, schedule, failed=trust.fault is not None)
 
-    async def _read(self, namespace: str, source: CASource) -> Trust:
+    async def _read(self, namespace: str, source: CASource, schedule: _Schedule) -> Trust:
         path = f"/api/v1/namespaces/{namespace}/{source.kind.lower()}s/{source.name}"
         type_ = Secret if source.kind == "Secret" else ConfigMap
         stored = self._stored(namespace, source)
@@ -106,7 +113,14 @@ class CAReader:
             if stored and known:  # The API server's bad moment is no news about the object.
                 return stored
             return Trust(None, Fault("CANotRead", f"cannot read {source.kind} {source.name}: {error}"))
-        return trust_in(holder.contents(), namespace, source, known)
+        version = holder.metadata.resource_version
+        if schedule.parsed is None or schedule.parsed[0] != version:
+            work = self._work[namespace] = self._work.get(namespace) or Share(**_WORK)
+            if work.is_spent() and self.attempted.is_set():
+                return Trust(known, Fault(PENDING, f"{source.kind} {source.name} is waiting to be read"))
+            with work.charging():
+                schedule.parsed = (version, trust_in(holder.contents(), namespace, source, known))
+        return schedule.parsed[1]
 
     def _forbidden(self, namespace: str, source: CASource) -> Fault:
         role = f"{names.PROXY}-{source.kind.lower()}-{source.name}"[:253]

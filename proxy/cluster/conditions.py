@@ -6,7 +6,8 @@ from typing import NamedTuple
 from proxy.cluster.source import Condition, RouteStatus
 from proxy.model.schema import Problem
 from proxy.routing import checks
-from proxy.routing.route import CONVERSION, Fault, Hook, Route
+from proxy.routing.discovery import Discovery
+from proxy.routing.route import CONVERSION, PENDING, Fault, Hook, Route
 from proxy.routing.table import RouteTable, service_fault
 
 _MAX_MESSAGE = 2048
@@ -20,22 +21,37 @@ class Findings(NamedTuple):
     ready: Fault | None
 
 
+class Inspection(NamedTuple):
+    """What is slow to find out about a route. It holds for as long as the route and discovery do."""
+
+    problems: list[Problem]  # Of the CA bundle and the expressions. The guard usually keeps them out.
+    idle_rules: Fault | None
+    discovery: Discovery
+
+
+def inspect(route: Route, table: RouteTable, problems: list[Problem]) -> Inspection:
+    idle = checks.resource_problems(route, table.policy.exclusions, table.discovery)
+    fault = Fault(next(iter(idle)), "; ".join(map(str, idle.values()))) if idle else None
+    return Inspection(problems, fault, table.discovery)
+
+
 def findings(
     route: Route,
     table: RouteTable,
-    problems: list[Problem],
+    inspection: Inspection,
     crd_fault: Callable[[str], Fault | None],
     registration_fault: Fault | None,
 ) -> Findings:
-    """`problems` are those of the CA bundle and the expressions, which the guard usually keeps out."""
+    problems = inspection.problems
     refusal = table.refusal(route) or (Fault("InvalidSpec", str(problems[0])) if problems else None)
     backend = service_fault(route, table.service(route)) or table.trust(route).fault
     converters = [hook for hook in route.hooks if hook.type == CONVERSION]
     conversion = next(filter(None, (_converter_fault(each, table, crd_fault) for each in converters)), None)
+    if conversion and conversion.reason == PENDING and registration_fault:
+        conversion = None  # It waits for registration, so that is the news.
     # A rule that matches nothing does not keep the others from being enforced, so it leaves Ready alone.
-    rules = _rule_fault(route, table)
     ready = refusal or _out_of_force(route, table) or backend or conversion or registration_fault
-    return Findings(refusal, backend or conversion or rules, ready)
+    return Findings(refusal, backend or conversion or inspection.idle_rules, ready)
 
 
 def status(route: Route, found: Findings, before: RouteStatus, now: str) -> RouteStatus:
@@ -80,8 +96,3 @@ def _converter_fault(hook: Hook, table: RouteTable, crd_fault: Callable[[str], F
     if (chosen := table.converter(hook.name, namespace)) and chosen is not hook:
         return Fault("ConverterConflict", f"route {chosen.route} already converts {hook.name}; remove one")
     return crd_fault(hook.name)
-
-
-def _rule_fault(route: Route, table: RouteTable) -> Fault | None:
-    problems = checks.resource_problems(route, table.policy.exclusions, table.discovery)
-    return Fault(next(iter(problems)), "; ".join(map(str, problems.values()))) if problems else None

@@ -4,8 +4,9 @@ from typing import Any
 
 from msgspec import DecodeError, Struct, field, json
 
+from proxy import pki
 from proxy.cluster.api import API, MERGE_PATCH, APIError
-from proxy.cluster.configuration import COLLECTIONS, client_config
+from proxy.cluster.configuration import COLLECTIONS, ca_of, client_config
 from proxy.model import names
 from proxy.model.objects import AnnotatedObject
 from proxy.routing.route import VALIDATING
@@ -46,7 +47,11 @@ def taking(crd: Definition, namespace: str, ca: bytes) -> dict[str, Any] | None:
     wanted = {"strategy": "Webhook", "webhook": webhook}
     if crd.spec.conversion == wanted:
         return None
-    saved = {} if crd.points_at_proxy() else {PREVIOUS: json.encode(crd.spec.conversion).decode()}
+    # Applying an operator's manifest again changes the Service but leaves our CA. That mixture never works.
+    partly_ours = crd.points_at_proxy() or not set(pki.split(ca)).isdisjoint(
+        pki.split(ca_of(crd.client_config))
+    )
+    saved = {} if partly_ours else {PREVIOUS: json.encode(crd.spec.conversion).decode()}
     return {
         "metadata": {"annotations": saved},
         "spec": {"conversion": _replacing(crd.spec.conversion, wanted)},
@@ -68,7 +73,7 @@ async def release(api: API, name: str) -> str:
     for _ in range(5):
         crd = await api.get(path, Definition)
         if PREVIOUS not in crd.metadata.annotations and not crd.points_at_proxy():
-            return "does not use the proxy"
+            return "does not use the proxy, and is marked so that the proxy does not take it"
         restored = _previous(crd) if crd.points_at_proxy() else crd.spec.conversion
         patch = {
             "metadata": {"resourceVersion": crd.metadata.resource_version, "annotations": {PREVIOUS: None}},

@@ -27,12 +27,13 @@ from proxy.routing import checks
 from proxy.routing.exclusions import ROUTES
 from proxy.routing.rights import Right, TooManyRightsError, rights_of
 from proxy.routing.route import Route, compile_route
-from proxy.routing.table import RouteTable, too_many_routes
+from proxy.routing.table import RouteTable, too_many_routes, too_many_rules
 
 # Reading a route of a megabyte takes a good part of a second, during which no review is served. A
 # namespace may use this share of a core for it. An ordinary route takes less than `free`.
 _WORK = {"rate": 0.1, "burst": 2.0, "free": 0.02}
 _MAX_LISTED = 64
+_IN_TRANSIT_SECONDS = 1
 
 
 class _Submitted(Object):
@@ -48,6 +49,18 @@ class Guard:
     def __init__(self, table: RouteTable, access: AccessReviews, check_expressions: ExpressionCheck) -> None:
         self._table, self._access, self._check_expressions = table, access, check_expressions
         self._work: TTLCache[str, Share] = TTLCache(10_000, 60)
+        # The rule counts of routes that are on their way into the table, for routes submitted in parallel.
+        self._admitted: TTLCache[tuple[str, str], int] = TTLCache(1024, _IN_TRANSIT_SECONDS)
+
+    async def run(self) -> None:
+        with self._table.listening(self._note_arrivals):
+            await asyncio.Future()
+
+    def _note_arrivals(self, namespace: str) -> None:
+        """A route that has arrived is no longer on its way, so deleting it makes room at once."""
+        for name, route in self._table.routes(namespace).items():
+            if (count := self._admitted.get((namespace, name))) is not None and count == route.rule_count():
+                self._admitted.pop((namespace, name), None)
 
     async def judge(self, review: Review, caller: Caller) -> Verdict:
         verdict = Verdict()
@@ -72,9 +85,7 @@ class Guard:
             rights = self._check_offline(route)
             unmatched = checks.resource_problems(route, self._table.policy.exclusions, self._table.discovery)
 
-        routes, limit = self._table.routes(request.namespace), self._table.policy.max_routes
-        if request.operation == "CREATE" and route.metadata.name not in routes and len(routes) >= limit:
-            raise _refusal(403, "Forbidden", too_many_routes(request.namespace, limit).message)
+        self._check_room(route)
         if missing := await self._access.missing(user, request.namespace, rights):
             raise _refusal(403, "Forbidden", _lacking(user, request.namespace, missing))
         problems = await self._check_expressions(route)
@@ -82,9 +93,24 @@ class Guard:
             raise _RefusedError(internal_error("the match conditions could not be compiled in time"))
         if problems:
             raise _invalid(request.name, problems)
+        self._check_room(route)  # Again: others may have been admitted meanwhile.
+        if not request.dry_run:
+            self._admitted[request.namespace, route.metadata.name] = route.rule_count()
         for reason, problem in unmatched.items():
             if reason != "UnknownResource":  # Its CRD may be in the same `kubectl apply`.
                 verdict.warn(str(problem))
+
+    def _check_room(self, route: Route) -> None:
+        namespace, name, policy = route.metadata.namespace, route.metadata.name, self._table.policy
+        counts = {each: stored.rule_count() for each, stored in self._table.routes(namespace).items()}
+        with self._admitted.timer:  # Holds the clock still, so that nothing expires under the loop.
+            counts |= {each: count for (its, each), count in self._admitted.items() if its == namespace}
+        if name not in counts and len(counts) >= policy.max_routes:
+            raise _refusal(403, "Forbidden", too_many_routes(namespace, policy.max_routes).message)
+        growth = route.rule_count() - counts.get(name, 0)
+        # A namespace that is over the limit can still work its way back.
+        if growth > 0 and (total := sum(counts.values()) + growth) > policy.max_rules:
+            raise _refusal(403, "Forbidden", too_many_rules(total, policy.max_rules))
 
     def _check_offline(self, route: Route) -> list[Right]:
         policy, discovery = self._table.policy, self._table.discovery

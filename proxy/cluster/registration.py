@@ -109,11 +109,16 @@ class Registration:
         if self._unread:
             await self._source.refresh_discovery()
             await self._read_claims()
-        try:
-            wrote = [await self._store(type_) for type_ in ADMISSION_TYPES]
-        except APIError as error:
-            self._note_failure(error)
-            raise
+        wrote, failures = [], []
+        for type_ in ADMISSION_TYPES:
+            try:
+                wrote.append(await self._store(type_))
+            except APIError as error:  # The other is still repaired.
+                failures.append(error)
+        for failure in failures:
+            self._note_failure(failure)
+        if failures:
+            raise failures[0]
         self._failure, self._behind_since = None, time.monotonic() if self._unread else None
         if self._unstored:
             self._settling.put_nowait((time.monotonic() + SETTLE_SECONDS, self._unstored))
@@ -127,8 +132,7 @@ class Registration:
         for namespace in list(self._unread):
             self._unread.remove(namespace)
             for type_, claims in self._claims.items():
-                made = entries.claims_of(table.in_force(namespace, type_), self._source.recent_discovery)
-                if claims.replace(namespace, made):
+                if claims.update(namespace, table.in_force(namespace, type_), self._source.recent_discovery):
                     self._outdated.add(type_)
             self._unstored[namespace] = frozenset(
                 route

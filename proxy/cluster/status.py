@@ -47,7 +47,7 @@ class StatusWriter:
         self._waiting: set[str] = set()
         self._busy: set[str] = set()
         self._converting: set[str] = set()
-        self._problems: dict[str, dict[Route, list[Problem]]] = {}
+        self._inspections: dict[str, dict[Route, conditions.Inspection]] = {}
 
     async def run(self) -> None:
         with (
@@ -88,29 +88,31 @@ class StatusWriter:
         self._converting.discard(namespace)
         if any(hook.type == CONVERSION for route in routes for hook in route.hooks):
             self._converting.add(namespace)
-        earlier = self._problems.pop(namespace, {})
+        earlier = self._inspections.pop(namespace, {})
         if routes:
-            self._problems[namespace] = {route: earlier[route] for route in routes if route in earlier}
+            self._inspections[namespace] = {route: earlier[route] for route in routes if route in earlier}
         for route in routes:
             await asyncio.sleep(0)
-            problems = await self._problems_of(route)
-            if problems is None:
+            inspection = await self._inspect(route)
+            if inspection is None:
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self._note, namespace)
             elif self._table.routes(namespace).get(route.metadata.name) is route:
-                await self._update(route, problems)
+                await self._update(route, inspection)
 
-    async def _problems_of(self, route: Route) -> list[Problem] | None:
-        known = self._problems[route.metadata.namespace]
+    async def _inspect(self, route: Route) -> conditions.Inspection | None:
+        known = self._inspections[route.metadata.namespace]
         if route not in known:
             if (problems := checks.bundle_problems(route) or await self._check_expressions(route)) is None:
                 return None
-            known[route] = problems
+            known[route] = conditions.inspect(route, self._table, problems)
+        elif known[route].discovery is not self._table.discovery:
+            known[route] = conditions.inspect(route, self._table, known[route].problems)
         return known[route]
 
-    async def _update(self, route: Route, problems: list[Problem]) -> None:
+    async def _update(self, route: Route, inspection: conditions.Inspection) -> None:
         key = (route.metadata.namespace, route.metadata.name)
         found = conditions.findings(
-            route, self._table, problems, self._takeover.fault, self._registration.fault(route)
+            route, self._table, inspection, self._takeover.fault, self._registration.fault(route)
         )
         # While the answer is moments away, say nothing: the status then names an older generation, or
         # holds what an earlier leader found.

@@ -11,7 +11,7 @@ from proxy.routing.discovery import Discovery
 from proxy.routing.explain import taken_on_trust
 from proxy.routing.rights import TooManyRightsError, rights_of
 from proxy.routing.route import Route
-from proxy.routing.table import Policy, too_many_routes
+from proxy.routing.table import Policy, too_many_routes, too_many_rules
 
 
 class Finding(NamedTuple):
@@ -29,6 +29,7 @@ class Findings:
         self._policy, self._known = policy, known
         self._first: dict[str, Document] = {}
         self._counts: Counter[str] = Counter()
+        self._rules: Counter[str] = Counter()
         for document in filter(is_route, documents):
             route, errors = read_route(document, namespace)
             if route:
@@ -45,6 +46,9 @@ class Findings:
         self._counts[namespace] += 1
         if self._counts[namespace] > limit:
             return [Problem("metadata.namespace", too_many_routes(namespace, limit).message)]
+        self._rules[namespace] += route.rule_count()
+        if self._rules[namespace] > self._policy.max_rules:
+            return [Problem("spec", too_many_rules(self._rules[namespace], self._policy.max_rules))]
         return []
 
     def _refusals(self, route: Route) -> list[Problem]:

@@ -16,7 +16,7 @@ from proxy.routing import checks
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.discovery import Discovery
 from proxy.routing.route import CASource, Fault, Route
-from proxy.routing.table import Policy, RouteTable, Tenant, Trust, too_many_routes
+from proxy.routing.table import Policy, RouteTable, Tenant, Trust, too_many_routes, too_many_rules
 from proxy.routing.trust import trust_in
 
 log = logging.getLogger(__name__)
@@ -86,6 +86,8 @@ class _Contents:
         if len(routes) >= self._policy.max_routes:
             raise FileError(f"{document}: {too_many_routes(namespace, self._policy.max_routes).message}")
         routes[route.metadata.name] = route
+        if (rules := sum(each.rule_count() for each in routes.values())) > self._policy.max_rules:
+            raise FileError(f"{document}: {too_many_rules(rules, self._policy.max_rules)}")
         self._warn_of_idle_rules(document, route)
 
     def _warn_of_idle_rules(self, document: Document, route: Route) -> None:

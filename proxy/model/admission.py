@@ -37,6 +37,7 @@ class Request(Struct, rename="camel", gc=False):
     sub_resource: str = ""
     namespace: str = ""
     name: str = ""
+    dry_run: bool | None = None
     user_info: Raw = wire.NULL
     object: Raw = wire.NULL
     old_object: Raw = wire.NULL

@@ -1,6 +1,7 @@
 """What a schema cannot say about a route. The guard, `check`, the file source and status share these."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 from proxy import tls
 from proxy.model.route import MAX_CA_BYTES
@@ -11,6 +12,7 @@ from proxy.routing.route import ADMISSION_TYPES, Hook, Route
 from proxy.routing.rules import ANY, Rule, split
 
 
+@lru_cache(maxsize=64)  # The guard and status ask in turn, and a namespace's routes often share a CA.
 def ca_problem(ca: bytes) -> str | None:
     """Why these bytes cannot be trusted as a CA, if they cannot."""
     if len(ca) > MAX_CA_BYTES:

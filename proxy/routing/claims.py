@@ -1,18 +1,29 @@
 """Who claims what, kept current one namespace at a time, so that a change does not revisit every route."""
 
-from proxy.routing.entries import Claim
+from typing import NamedTuple
+
+from proxy.routing.discovery import Discovery
+from proxy.routing.entries import Claim, claims_of
+from proxy.routing.route import Hook
+
+
+class _Made(NamedTuple):
+    hooks: list[Hook]
+    discovery: Discovery
+    claims: tuple[Claim, ...]
 
 
 class Claims:
     def __init__(self) -> None:
         self.namespaces: dict[Claim, set[str]] = {}
-        self._made: dict[str, tuple[Claim, ...]] = {}
+        self._made: dict[str, _Made] = {}
 
-    def replace(self, namespace: str, claims: tuple[Claim, ...]) -> bool:
-        """Returns whether that changed anything."""
-        before = self._made.get(namespace, ())
-        if claims == before:
+    def update(self, namespace: str, hooks: list[Hook], discovery: Discovery) -> bool:
+        """Returns whether the namespace's claims changed."""
+        made = self._made.get(namespace)
+        if made and (made.hooks, made.discovery) == (hooks, discovery):
             return False
+        before, claims = made.claims if made else (), claims_of(hooks, discovery)
         for claim in before:
             self.namespaces[claim].remove(namespace)
             if not self.namespaces[claim]:
@@ -20,7 +31,7 @@ class Claims:
         for claim in claims:
             self.namespaces.setdefault(claim, set()).add(namespace)
         if claims:
-            self._made[namespace] = claims
+            self._made[namespace] = _Made(hooks, discovery, claims)
         else:
-            del self._made[namespace]
-        return True
+            self._made.pop(namespace, None)
+        return claims != before

@@ -20,6 +20,9 @@ MAX_BYTES = 1_000_000
 # An operator with 40 webhooks needs 6 KB. Longer rules are registered as "everything", and matched here.
 MAX_RULE_BYTES = 32 * 1024
 MAX_TIMEOUT = 30
+# The API server also converts to a CRD's unserved versions, which discovery does not list. Any made-up name
+# could be one, so a namespace gets entries for only this many.
+MAX_UNSERVED_VERSIONS = 8
 
 
 class Lane(NamedTuple):
@@ -65,6 +68,11 @@ def claims_of(hooks: Iterable[Hook], discovery: Discovery) -> tuple[Claim, ...]:
             lanes.setdefault(DIRECT, {}).setdefault(hook, []).append(rule)
             for lane, pinned in _converted(rule, discovery) if hook.equivalent else ():
                 lanes.setdefault(lane, {}).setdefault(hook, []).append(pinned)
+    unserved = [
+        lane for lane in lanes if lane != DIRECT and lane.version not in discovery.versions(lane.group)
+    ]
+    for lane in unserved[MAX_UNSERVED_VERSIONS:]:
+        del lanes[lane]
     return tuple(
         Claim(
             lane,
@@ -91,11 +99,13 @@ def plan(claims: Mapping[Claim, Collection[str]], entry_bytes: int) -> Plan:
 
 
 def _converted(rule: Rule, discovery: Discovery) -> Iterator[tuple[Lane, Rule]]:
-    """The rule once for each served version that a request may have to be converted to."""
+    """The rule once for each version that a request may have to be converted to."""
     for group in discovery.groups(rule.groups):
         versions = discovery.versions(group)
-        if ANY not in rule.versions and (len(versions) > 1 or group not in BUILT_IN_GROUPS):
-            resources = rule.resources  # A CRD can gain a version at any moment.
+        if ANY not in rule.versions and group not in BUILT_IN_GROUPS:  # A CRD can gain a version any time.
+            resources, versions = rule.resources, list(rule.versions)
+        elif ANY not in rule.versions and len(versions) > 1:
+            resources = rule.resources
         elif group in EVENT_GROUPS and any(split(each)[0] in ("events", ANY) for each in rule.resources):
             resources = ("events",) if rule.has_resource("events", "") else ()
         else:

@@ -45,12 +45,16 @@ def wanted_as(hook: Hook, request: Request, discovery: Discovery) -> Resource | 
         return asked
     if not hook.equivalent:
         return None
-    return next(_served_equivalents(hook, request, asked, discovery), None)
+    named = list(_equivalents(hook, request, asked, discovery))
+    for form in named:
+        served = discovery.get(form.group, form.version, form.resource)
+        if served and request.sub_resource in ("", *served.subresources):
+            return form
+    # Discovery can be behind, and it omits a CRD's unserved versions. The review proves that its own exists.
+    return request.resource if request.resource in named else None
 
 
-def _served_equivalents(
-    hook: Hook, request: Request, asked: Resource, discovery: Discovery
-) -> Iterator[Resource]:
+def _equivalents(hook: Hook, request: Request, asked: Resource, discovery: Discovery) -> Iterator[Resource]:
     """The other forms of the resource that the webhook names, in the order that it lists them."""
     received, name, subresource = request.resource, asked.resource, request.sub_resource
     is_event = name == "events" and asked.group in EVENT_GROUPS
@@ -62,9 +66,4 @@ def _served_equivalents(
             versions = (
                 [*discovery.versions(group), received.version] if ANY in rule.versions else rule.versions
             )
-            for version in versions:
-                candidate = Resource(group=group, version=version, resource=name)
-                served = discovery.get(group, version, name)
-                # The review itself proves that its version is served, however old our discovery is.
-                if candidate == received or (served and subresource in ("", *served.subresources)):
-                    yield candidate
+            yield from (Resource(group=group, version=version, resource=name) for version in versions)

@@ -60,6 +60,10 @@ class Hook:
         """Whether a request must be refused when this webhook cannot be asked."""
         return self.fails_closed and self.enforcement == "Deny"
 
+    def rule_count(self) -> int:
+        """A rule counts once for each pair of group and resource, since that is what it costs to read."""
+        return sum(len(rule.groups) * len(rule.resources) for rule in self.rules)
+
     def log_fields(self) -> dict[str, str]:
         return {**self.route.log_fields(), "webhook": self.name, "type": self.type}
 
@@ -76,6 +80,9 @@ class Route:
     self_recovery: bool = False
     hooks: tuple[Hook, ...] = ()
     fault: Fault | None = None  # Set if the spec could not be read whole.
+
+    def rule_count(self) -> int:
+        return sum(hook.rule_count() for hook in self.hooks)
 
     def log_fields(self) -> dict[str, str]:
         return {"namespace": self.metadata.namespace, "route": self.metadata.name}

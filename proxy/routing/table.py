@@ -24,6 +24,8 @@ class Policy:
     exclusions: Exclusions = field(default_factory=Exclusions)
     grants: Mapping[str, Grant] = field(default_factory=dict)
     max_routes: int = 64
+    # An operator with 40 webhooks has about 50. This many take some tens of milliseconds to register.
+    max_rules: int = 4096
 
 
 class Trust(NamedTuple):
@@ -66,14 +68,15 @@ class RouteTable:
     def editing(self, namespace: str) -> Iterator[Tenant]:
         """Change one namespace. The block must not await, so that no review sees half a change."""
         tenant = self.tenants.get(namespace) or Tenant()
-        had_routes = bool(tenant.routes)
+        routes, terminating = dict(tenant.routes), tenant.terminating
         yield tenant
         if tenant.routes or tenant.services or tenant.terminating:
             self.tenants[namespace] = tenant
         else:
             self.tenants.pop(namespace, None)
-        if had_routes or tenant.routes:
+        if (routes, terminating) != (tenant.routes, tenant.terminating):
             self._matches.pop(namespace, None)
+        if routes or tenant.routes:
             for listener in self._listeners:
                 listener(namespace)
 
@@ -185,6 +188,13 @@ def too_many_routes(namespace: str, limit: int) -> Fault:
         "TooManyRoutes",
         f"namespace {namespace} may have {limit} routes; merge some, "
         "or ask the administrator to raise --max-routes",
+    )
+
+
+def too_many_rules(count: int, limit: int) -> str:
+    return (
+        f"the namespace's routes would have {count} rules, counting each once for every group and resource "
+        f"that it names; name fewer, or ask the administrator to raise --max-rules from {limit}"
     )
 
 

@@ -185,6 +185,9 @@ def test_routes_are_not_ready_while_their_configuration_is_missing(plane, start,
     plane.api.delete(VALIDATING).ok()
     assert "does not exist" in wait_for_reason(tenant, "Ready", "NotRegistered")["Ready"]["message"]
     assert replica.metric("registration_lag_seconds") > 0
+    other = new_tenant()
+    other.route(mutating=[webhook("/deny")], wait=False)
+    eventually(lambda: other.create().status == 403)
     assert plane.api.get(VALIDATING).status == 404
     plane.install()
     tenant.wait_for()

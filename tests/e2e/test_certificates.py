@@ -12,6 +12,7 @@ from proxy import pki
 from proxy.tls import client_context
 from tests.support.certificates import identity
 from tests.support.installation import GUARD, LEASE, SECRET, SECRETS, VALIDATING
+from tests.support.manifests import webhook
 from tests.support.proxy import Proxy
 from tests.support.tenant import Tenant
 from tests.support.traffic import Traffic
@@ -149,6 +150,34 @@ def test_a_rollout_to_files_and_their_new_ca_fail_no_write(plane, start, tenant,
         reconnect(plane)
         traffic.keeps_flowing()
     assert (traffic.admitted_forbidden, traffic.failed_permitted) == ([], [])
+
+
+def test_a_ca_is_retired_only_once_no_replica_serves_under_it(plane, start, tenant, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(
+        "from proxy.cluster import anchors\nanchors.RETIRE_SECONDS = 1"
+    )
+    replica = start(environment={"PYTHONPATH": str(tmp_path)})
+    tenant.route(mutating=[webhook("/allow")])
+    old, stranger = stored(plane, "ca.crt"), identity(HOST).ca
+    role = "/apis/rbac.authorization.k8s.io/v1/clusterroles/webhook-proxy"
+    rules = plane.api.get(role).ok()["rules"]
+    for each in rules:
+        if each["resources"] == ["mutatingwebhookconfigurations"]:
+            each["verbs"].remove("patch")
+    plane.api.patch(role, {"rules": rules}).ok()
+    plane.api.delete(SECRET).ok()
+    eventually(lambda: stored(plane, "ca.crt") in trusted(plane, GUARD))
+
+    bundle = base64.b64encode(trusted(plane, GUARD) + stranger).decode()
+    plane.api.patch(
+        GUARD, [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": bundle}], JSON_PATCH
+    ).ok()
+    eventually(lambda: stranger not in trusted(plane, GUARD))  # So the time to retire a CA has passed.
+    assert old in trusted(plane, GUARD)
+    assert served(replica, old)
+    plane.install()
+    eventually(lambda: trusted(plane, GUARD) == stored(plane, "ca.crt"))
+    assert tenant.create().status == 201
 
 
 def test_a_certificate_for_another_name_is_one_clear_line(start, tmp_path):

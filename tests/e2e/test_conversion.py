@@ -210,7 +210,11 @@ def test_after_release_the_crd_works_with_the_proxy_stopped(new_shop):
         "webhook": {"clientConfig": client, "conversionReviewVersions": ["v1beta1"]},
     }
     shop.start(conversion=own).route(home)
-    assert shop.conversion() != own
+    taken = shop.conversion()
+    assert taken != own
+    applied_again = {"webhook": {"clientConfig": {"service": service}}}  # Manifests seldom have a caBundle.
+    shop.api.patch(shop.path, {"spec": {"conversion": applied_again}}).ok()
+    eventually(lambda: shop.conversion() == taken)
     shop.create(shop.team).ok()
 
     assert shop.release().stdout == f"{shop.crd}: released; its conversion strategy is Webhook\n"
@@ -220,7 +224,7 @@ def test_after_release_the_crd_works_with_the_proxy_stopped(new_shop):
     assert released["spec"] == shop.original["spec"]
     assert "annotations" not in released["metadata"]
     assert shop.listed() == {shop.team.namespace: "home"}
-    assert shop.release().stdout == f"{shop.crd}: does not use the proxy\n"
+    assert shop.release().stdout.startswith(f"{shop.crd}: does not use the proxy")
 
 
 def test_a_release_can_be_undone_as_the_status_says(shop):

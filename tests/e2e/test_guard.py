@@ -1,6 +1,7 @@
 """A route's author must hold the rights that the route would exercise."""
 
 import base64
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -143,6 +144,20 @@ def test_no_route_is_accepted_where_nothing_is_routed(tenant, namespace):
     manifest["metadata"]["namespace"] = namespace
     answer = tenant.api.post(tenant.routes.replace(tenant.namespace, namespace), manifest)
     assert f"requests in {namespace} are never routed" in answer.message
+
+
+def test_routes_submitted_in_parallel_cannot_outrun_the_limit_on_rules(tenant):
+    hooks = [webhook(f"/w{number}", *[rule("pods secrets configmaps")] * 100) for number in range(6)]
+
+    def create(number):
+        return tenant.api.post(tenant.routes, tenant.manifest(f"r{number}", validating=hooks))
+
+    with ThreadPoolExecutor(4) as pool:
+        answers = sorted(pool.map(create, range(4)), key=lambda answer: answer.status)
+    assert [answer.status for answer in answers] == [201, 201, 403, 403]
+    assert "would have 5400 rules" in answers[-1].message
+    tenant.api.delete(f"{tenant.routes}/{answers[0].json['metadata']['name']}").ok()
+    eventually(lambda: create(9).status == 201)
 
 
 def test_a_route_past_the_limit_is_refused_and_the_others_can_still_change(tenant):

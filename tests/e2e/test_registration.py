@@ -109,6 +109,15 @@ def test_a_version_that_a_crd_gains_later_is_no_way_around_a_webhook(tenant):
     assert tenant.backend.calls[-1].object["apiVersion"] == f"{group}/v1"
 
 
+@pytest.mark.parametrize(("named", "sent"), [("v0", "v0"), ("v0 v2", "v2")])
+def test_a_webhook_for_a_version_that_is_no_longer_served_still_runs_once(tenant, named, sent):
+    group = f"{unique('shop')}.example"
+    define_orders(tenant.api, group, version("v0") | {"served": False}, version("v1"), version("v2"))
+    tenant.route(validating=[webhook("/deny", rule("orders", groups=group, versions=named))])
+    assert tenant.create(order(f"{group}/v1", "o")).status == 403
+    assert [call.object["apiVersion"] for call in tenant.backend.calls] == [f"{group}/{sent}"]
+
+
 def test_a_wildcard_leaves_out_what_is_never_routed(tenant, proxy):
     tenant.route(mutating=[webhook("/deny", EVERYTHING)])
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": "r"}}

@@ -40,7 +40,7 @@ def table_of(type_, hooks_by_namespace, discovery=DISCOVERY):
 def plan_of(type_, table, entry_bytes=2000):
     claims = Claims()
     for namespace in table.routed_namespaces():
-        claims.replace(namespace, entries.claims_of(table.in_force(namespace, type_), table.discovery))
+        claims.update(namespace, table.in_force(namespace, type_), table.discovery)
     return entries.plan(claims.namespaces, entry_bytes)
 
 

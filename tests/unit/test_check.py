@@ -53,6 +53,7 @@ def test_a_valid_route_passes_in_silence():
         ),
         ([validating(namespace="webhook-proxy")], "metadata.namespace", "never routed"),
         ([validating(rule([f"r{n}" for n in range(200)], "*"))], "spec", "at most 512 rights"),
+        ([validating(*[rule("pods secrets")] * 100, name=f"r{n}") for n in range(21)], "spec", "4200 rules"),
         ([validating(), validating()], "metadata.name", "already defined in"),
         ([validating(name=f"r{n}") for n in range(65)], "metadata.namespace", "may have 64 routes"),
     ],

@@ -107,7 +107,15 @@ def test_the_plan_does_not_depend_on_the_order_in_which_routes_arrived(tenants):
         (rule("*"), [("", "v1")]),
         (rule("events", groups="*", versions="*"), [("", "v1"), ("events.k8s.io", "v1")]),
         (rule("horizontalpodautoscalers", groups="autoscaling", versions="v2"), [("autoscaling", "v2")]),
-        (rule("orders", groups="shop.example", versions="v1 v9"), [("shop.example", "v1")]),
+        (
+            rule("orders", groups="shop.example", versions="v1 v9"),
+            [("shop.example", "v1"), ("shop.example", "v9")],
+        ),
+        (
+            rule("orders", groups="shop.example", versions=list("abcdefghij")),
+            [("shop.example", v) for v in "abcdefgh"],
+        ),
+        (rule("orders", groups="not.installed"), []),
         (rule("orders", groups="shop.example", versions="*"), []),
     ],
 )

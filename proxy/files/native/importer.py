@@ -35,6 +35,7 @@ class Imported(NamedTuple):
     notes: list[Note]
     found: int
     kept: int
+    rule_count: int
 
 
 def import_webhooks(documents: list[Document], destination: Destination, catalog: Catalog) -> Imported:
@@ -63,7 +64,9 @@ def import_webhooks(documents: list[Document], destination: Destination, catalog
         notes.append(Note("check", unknown, advice))
     notes.sort(key=lambda note: ("dropped", "changed", "check").index(note.level))
     grants = grant_manifests(sources, namespace, destination.proxy_namespace)
-    return Imported(grants, routes, notes, len(natives), len(entries))
+    return Imported(
+        grants, routes, notes, len(natives), len(entries), sum(each.hook.rule_count() for each in entries)
+    )
 
 
 def _without_rivals(entries: list[Entry], namespace: str, notes: list[Note]) -> list[Entry]:
