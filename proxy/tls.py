@@ -5,6 +5,12 @@ import ssl
 import tempfile
 from dataclasses import dataclass
 
+# A connection's two buffers, in whole TLS records. aiofastnet's defaults, 256 KB each, are mostly unused:
+# bursts of connections then touch ever new pages, and the process grows with each.
+_RECORD_BYTES = 16 * 1024 + 64
+REVIEW_BUFFER_BYTES = 4 * _RECORD_BYTES
+ANSWER_BUFFER_BYTES = _RECORD_BYTES
+
 _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\sA-Za-z0-9+/=]*-----END CERTIFICATE-----")
 
 

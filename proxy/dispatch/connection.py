@@ -63,6 +63,8 @@ class Connection(asyncio.Protocol):
     def close(self) -> None:
         """Without TLS's closing handshake, which a backend could drag out."""
         self.reusable = False
+        if not self._transport.is_closing():
+            self._transport.pause_reading()  # Or aiofastnet reads on until its buffer is full, and complains.
         self._transport.abort()
 
     def _fail(self, error: BaseException | type[BaseException]) -> None:

@@ -5,6 +5,7 @@ import os
 import ssl
 import time
 
+import aiofastnet
 from cachetools import LRUCache
 
 from proxy import tls
@@ -13,7 +14,7 @@ from proxy.dispatch.connection import Connection, UnansweredError
 from proxy.dispatch.errors import CallError, UntrustedError
 from proxy.routing.table import Endpoint
 
-# An idle TLS connection holds about 60 KB. Losing one costs its route only a handshake.
+# An idle TLS connection holds 60 to 120 KB. Losing one costs its route only a handshake.
 MAX_IDLE = 1024
 IDLE_SECONDS = 90  # As the API server's own client.
 _MAX_CONTEXTS = 1024
@@ -35,12 +36,15 @@ class Connections:
                     context = self._contexts[endpoint.ca] = tls.client_context(endpoint.ca)
             async with asyncio.timeout(deadline - time.monotonic()):
                 await account.budget.turn_to_connect()
-                _, connection = await asyncio.get_running_loop().create_connection(
+                _, connection = await aiofastnet.create_connection(
+                    asyncio.get_running_loop(),
                     Connection,
                     endpoint.address,
                     endpoint.port,
                     ssl=context,
                     server_hostname=endpoint.hostname,
+                    ssl_outgoing_bio_size=tls.REVIEW_BUFFER_BYTES,
+                    ssl_incoming_bio_size=tls.ANSWER_BUFFER_BYTES,
                 )
         except tls.CertificateError as error:
             raise CallError(f"the route's CA {error}") from None

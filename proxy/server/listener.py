@@ -5,6 +5,7 @@ import logging
 import socket
 import ssl
 
+import aiofastnet
 from aiohttp import web
 
 from proxy import tls
@@ -95,8 +96,14 @@ class Listener:
 
     async def _shake_hands(self, accepted: socket.socket, peer: str) -> None:
         try:
-            await self._loop.connect_accepted_socket(
-                self._server, accepted, ssl=self._context, ssl_handshake_timeout=HANDSHAKE_SECONDS
+            await aiofastnet.connect_accepted_socket(
+                self._loop,
+                self._server,
+                accepted,
+                ssl=self._context,
+                ssl_handshake_timeout=HANDSHAKE_SECONDS,
+                ssl_incoming_bio_size=tls.REVIEW_BUFFER_BYTES,
+                ssl_outgoing_bio_size=tls.ANSWER_BUFFER_BYTES,
             )
         except ssl.SSLError as error:
             log.warning("TLS handshake failed", extra={"peer": peer, "cause": tls.reason(error)})

@@ -95,7 +95,7 @@ def test_a_restarted_backend_loses_no_call(team):
     assert "Connection refused" in failure_in(team.validate())
 
 
-@pytest.mark.parametrize("greeting", [b"", b"HTTP/1.1 400 Bad Request\r\n\r\n"], ids=["closes", "plain HTTP"])
+@pytest.mark.parametrize("greeting", [b"", OK.ljust(60_000)], ids=["closes", "plain HTTP"])
 def test_a_backend_without_tls_is_a_failed_call(team, greeting):
     team.backend.stop()
     with socket.create_server(("127.0.0.1", 0)) as plain, ThreadPoolExecutor() as pool:

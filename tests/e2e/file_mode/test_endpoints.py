@@ -153,7 +153,7 @@ def test_callers_that_fail_the_handshake_or_leave_early_cause_no_traceback(site)
     address = ("127.0.0.1", site.proxy.port)
     socket.create_connection(address).close()
     with socket.create_connection(address, 60) as plain, suppress(ConnectionError):
-        plain.sendall(head(7) + b"hunter2")
+        plain.sendall(head(700_000) + b"hunter2" * 100_000)
         assert b"HTTP" not in plain.recv(4096)
     with socket.create_connection(address, 60) as plain, pytest.raises(ssl.SSLCertVerificationError):
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_socket(plain, server_hostname="127.0.0.1")
