@@ -1,6 +1,8 @@
 """Every metric that the proxy exports. Label values come from routes or fixed sets, never from a request."""
 
-from collections.abc import Collection
+from bisect import bisect_left
+from collections.abc import Collection, Iterator
+from itertools import accumulate, chain
 
 from prometheus_client import (
     CollectorRegistry,
@@ -29,6 +31,9 @@ CALL_OUTCOMES = {
 _REVIEW_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 # Fewer, because every route that takes traffic has its own set.
 _BACKEND_BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30)
+_BOUNDS = (*map(str, map(float, _BACKEND_BUCKETS)), "+Inf")
+_CALLS, _DURATION = f"{PREFIX}_backend_calls_total", f"{PREFIX}_backend_duration_seconds"
+_ROUTES_AT_A_TIME = 32
 
 
 class Metrics:
@@ -46,16 +51,7 @@ class Metrics:
             for type_, outcomes in REVIEW_OUTCOMES.items()
             for outcome in outcomes
         }
-        self._backend_calls = self._counter(
-            "backend_calls_total", "Calls to backends.", "namespace", "route", "webhook", "type", "outcome"
-        )
-        self._backend_duration = self._histogram(
-            "backend_duration_seconds",
-            "Time that backend calls took.",
-            _BACKEND_BUCKETS,
-            "namespace",
-            "route",
-        )
+        self._route_series: dict[RouteSeries, None] = {}  # A set, in order.
         self._routes = self._gauge("routes", "WebhookRoutes, by whether they are ready.", "ready")
         self.count_routes(ready=0, total=0)
 
@@ -86,10 +82,19 @@ class Metrics:
         self._routes.labels("false").set(total - ready)
 
     def for_route(self, namespace: str, route: str) -> "RouteSeries":
-        return RouteSeries(self._backend_calls, self._backend_duration, namespace, route)
+        return RouteSeries(self._route_series, namespace, route)
 
-    def exposition(self) -> bytes:
-        return generate_latest(self._registry)
+    def exposition(self) -> Iterator[bytes]:
+        """Prometheus' text format, in pieces that each take well under a millisecond to make."""
+        yield generate_latest(self._registry)
+        series = list(self._route_series)
+        for name, type_, text, lines in (
+            (_CALLS, "counter", "Calls to backends.", RouteSeries.call_lines),
+            (_DURATION, "histogram", "Time that backend calls took.", RouteSeries.duration_lines),
+        ):
+            yield f"# HELP {name} {text}\n# TYPE {name} {type_}\n".encode()
+            for start in range(0, len(series), _ROUTES_AT_A_TIME):
+                yield "".join(chain(*map(lines, series[start : start + _ROUTES_AT_A_TIME]))).encode()
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
         return Counter(name, text, labels, PREFIX, registry=self._registry)
@@ -102,32 +107,54 @@ class Metrics:
 
 
 class RouteSeries:
-    """The series of one route. They appear with its first call, and go when it does."""
+    """The series of one route. They appear with its first call, and go when it does.
 
-    def __init__(self, calls: Counter, durations: Histogram, namespace: str, route: str) -> None:
-        self._calls, self._durations = calls, durations
-        self._labels = (namespace, route)
-        self._duration = durations.labels(namespace, route)
-        self._counters: dict[tuple[str, str], dict[str, Counter]] = {}
+    They are plain numbers, and spell themselves. As the client library's objects, 10,000 routes' series
+    would take 90 MB, and hold reviews up for seconds at each scrape. Their label values are DNS names,
+    which need no escaping.
+    """
+
+    __slots__ = ("_buckets", "_calls", "_exported", "_labels", "_seconds")
+
+    def __init__(self, exported: dict["RouteSeries", None], namespace: str, route: str) -> None:
+        self._labels = f'namespace="{namespace}",route="{route}"'
+        self._calls: dict[tuple[str, str], dict[str, int]] = {}
+        self._buckets = [0] * (len(_BACKEND_BUCKETS) + 1)
+        self._seconds = 0.0
+        self._exported = exported
+        exported[self] = None
 
     def count(self, type_: str, webhook: str, outcome: str, seconds: float | None) -> None:
         """Count one outcome. `seconds` is None if it was reached without calling the backend."""
-        counters = self._counters.get((type_, webhook))
-        if counters is None:
-            # All outcomes start together, so that rate() sees a webhook's first failure.
-            counters = self._counters[type_, webhook] = {
-                each: self._calls.labels(*self._labels, webhook, type_, each) for each in CALL_OUTCOMES[type_]
-            }
-        counters[outcome].inc()
+        calls = self._calls.get((type_, webhook))
+        if calls is None:  # All outcomes start together, so that rate() sees a webhook's first failure.
+            calls = self._calls[type_, webhook] = dict.fromkeys(CALL_OUTCOMES[type_], 0)
+        calls[outcome] += 1
         if seconds is not None:
-            self._duration.observe(seconds)
+            self._buckets[bisect_left(_BACKEND_BUCKETS, seconds)] += 1
+            self._seconds += seconds
 
     def keep_only(self, webhooks: Collection[tuple[str, str]]) -> None:
         """Drop the series of every (type, name) but these."""
-        for type_, webhook in [key for key in self._counters if key not in webhooks]:
-            for outcome in self._counters.pop((type_, webhook)):
-                self._calls.remove(*self._labels, webhook, type_, outcome)
+        self._calls = {key: calls for key, calls in self._calls.items() if key in webhooks}
 
     def remove(self) -> None:
-        self.keep_only(())
-        self._durations.remove(*self._labels)
+        del self._exported[self]
+
+    def call_lines(self) -> list[str]:
+        return [
+            f'{_CALLS}{{{self._labels},webhook="{webhook}",type="{type_}",outcome="{outcome}"}} {count}\n'
+            for (type_, webhook), calls in self._calls.items()
+            for outcome, count in calls.items()
+        ]
+
+    def duration_lines(self) -> list[str]:
+        counts = list(accumulate(self._buckets))
+        return [
+            *(
+                f'{_DURATION}_bucket{{{self._labels},le="{le}"}} {n}\n'
+                for le, n in zip(_BOUNDS, counts, strict=True)
+            ),
+            f"{_DURATION}_count{{{self._labels}}} {counts[-1]}\n",
+            f"{_DURATION}_sum{{{self._labels}}} {self._seconds}\n",
+        ]

@@ -2,7 +2,7 @@
 
 import asyncio
 import socket
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -18,13 +18,9 @@ async def serve_health(
     claimed: socket.socket, metrics: Metrics, unready: Callable[[], str | None]
 ) -> AsyncIterator[None]:
     """`unready` says why the replica is not ready, or None if it is."""
-    one_scrape = asyncio.Lock()
 
     async def scrape(_: web.Request) -> web.Response:
-        async with one_scrape:  # In a thread: with thousands of routes, it would hold reviews up.
-            return web.Response(
-                body=await asyncio.to_thread(metrics.exposition), headers={"Content-Type": _EXPOSITION}
-            )
+        return web.Response(body=_taking_turns(metrics.exposition()), headers={"Content-Type": _EXPOSITION})
 
     async def healthz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -44,3 +40,10 @@ async def serve_health(
         yield
     finally:
         await runner.cleanup()
+
+
+async def _taking_turns(pieces: Iterable[bytes]) -> AsyncIterator[bytes]:
+    """Thousands of routes make megabytes. Reviews are served between the pieces."""
+    for piece in pieces:
+        yield piece
+        await asyncio.sleep(0)

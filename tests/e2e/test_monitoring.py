@@ -160,7 +160,7 @@ class BadDay(BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(
-            re.sub(rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, metrics.exposition())
+            re.sub(rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, b"".join(metrics.exposition()))
         )
 
     def log_message(self, *_):
