@@ -3,18 +3,17 @@
 import asyncio
 import gc
 import logging
-import resource
 import signal
 import socket
 from collections.abc import Callable, Coroutine
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from typing import Any
 
 import aiofastnet
 import uvloop
 
 from proxy import __version__, logs, pki, tls
-from proxy.cli import sources
+from proxy.cli import sources, tuning
 from proxy.cli.errors import CommandError
 from proxy.cli.settings import Settings
 from proxy.dispatch.admission import Admission
@@ -36,11 +35,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 def main(settings: Settings) -> None:
     logs.configure(settings.log_level)
-    # Every call in flight is two sockets, and the usual soft limit is 1,024.
-    with suppress(ValueError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    # A review's objects die by reference counting, so frequent collections would find nothing.
-    gc.set_threshold(20_000, 20, 20)
+    tuning.prepare_process()
     try:
         with asyncio.Runner(loop_factory=aiofastnet.loop_factory(uvloop.new_event_loop)) as runner:
             runner.run(_Replica(settings).run())
@@ -65,7 +60,7 @@ class _Replica:
         table = RouteTable(settings.policy())
         backends = Backends(table, settings.limits(), metrics)
         conditions = ConditionWorkers(table, settings.condition_workers, settings.condition_timeout)
-        jobs: list[Job] = [backends.run, conditions.run]
+        jobs: list[Job] = [backends.run, conditions.run, tuning.manage_heap]
         if settings.client_ca:
             jobs.append(CertificateFiles([settings.client_ca], ca_bundle, self._use_client_ca).run)
 

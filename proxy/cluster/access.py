@@ -16,6 +16,7 @@ CACHE_SECONDS = 5
 # Each namespace asks this many at a time.
 BATCH = 16
 
+_EVERY_RIGHT = Right("*", "*", "", "*")
 _REVIEWS = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
 
 
@@ -38,11 +39,14 @@ class AccessReviews:
     def __init__(self, api: API) -> None:
         self._api = api
         self._held: TTLCache[tuple[bytes, str, Right], bool] = TTLCache(10_000, CACHE_SECONDS)
+        self._almighty: TTLCache[bytes, bool] = TTLCache(1024, CACHE_SECONDS)
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def missing(self, user: User, namespace: str, rights: list[Right]) -> list[Right]:
         """Those of the rights that the user lacks in the namespace. Raises APIError if that is unknown."""
         who = hashlib.sha256(wire.encode(user)).digest()
+        if await self._holds_everything(user, who):
+            return []
         missing = []
         async with self._turns.setdefault(namespace, asyncio.Lock()):
             unknown = [right for right in rights if (who, namespace, right) not in self._held]
@@ -55,6 +59,12 @@ class AccessReviews:
                     else:
                         missing.append(right)
         return missing
+
+    async def _holds_everything(self, user: User, who: bytes) -> bool:
+        """One question instead of thousands, when a cluster's administrator applies every tenant's routes."""
+        if (known := self._almighty.get(who)) is None:
+            known = self._almighty[who] = await self._ask(user, "", _EVERY_RIGHT)
+        return known
 
     async def _ask(self, user: User, namespace: str, right: Right) -> bool:
         spec = to_builtins(user)

@@ -155,9 +155,11 @@ class Registration:
         plan = entries.plan(self._claims[type_].namespaces, renderer.entry_bytes())
         wanted = renderer.webhooks(plan.entries)
         if write := wanted != found:
+            started = time.monotonic()
             found = (await watched.patch(current, {"webhooks": wanted})).webhooks or []
             self._metrics.registration_writes.inc()
-            log.info("registered", extra={"type": type_, "entries": len(wanted)})
+            seconds = round(time.monotonic() - started, 3)
+            log.info("registered", extra={"type": type_, "entries": len(wanted), "seconds": seconds})
         self._outdated.discard(type_)
         self._stored[type_] = _Stored(ca, found, plan.left_out)
         self._metrics.registration_entries.labels(type_).set(len(wanted))

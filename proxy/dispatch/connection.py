@@ -5,6 +5,7 @@ what makes a backend harmless, and it takes less processor time than a general c
 """
 
 import asyncio
+import math
 import time
 from typing import cast
 
@@ -29,6 +30,9 @@ class Connection(asyncio.Protocol):
     _parser: httptools.HttpResponseParser
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = self._deadline = math.inf
         self._answer: asyncio.Future[bytes] | None = None
         self._account: Account | None = None
         self._body = bytearray()
@@ -41,10 +45,13 @@ class Connection(asyncio.Protocol):
         """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
         if self._transport.is_closing():
             raise UnansweredError(_CLOSED)
-        loop = asyncio.get_running_loop()
-        self._answer = loop.create_future()  # No local: through its exception, it would keep `body` alive.
+        self._answer = (
+            self._loop.create_future()
+        )  # No local: through its exception, it would keep `body` alive.
         self._account, self._received, self._work, self.reusable = account, 0, 0.0, False
-        timer = loop.call_later(deadline - time.monotonic(), self._fail, TimeoutError)
+        self._deadline = deadline
+        if deadline < self._alarm_at:
+            self._set_alarm()
         try:
             if len(body) < _JOIN_BELOW:
                 self._transport.write(head + body)
@@ -52,7 +59,6 @@ class Connection(asyncio.Protocol):
                 self._transport.writelines((head, body))
             return await self._answer
         finally:
-            timer.cancel()
             self._answer = self._account = None
             self._body.clear()
             account.budget.patch_work.charge(self._work + self._received * _SECONDS_PER_BYTE)
@@ -71,6 +77,22 @@ class Connection(asyncio.Protocol):
         if self._answer and not self._answer.done():
             self._answer.set_exception(error)
         self.close()
+
+    def _set_alarm(self) -> None:
+        """A timer for each call is costly. This one stays set, and looks at the call then in flight."""
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm_at = self._deadline
+        self._alarm = self._loop.call_later(max(self._deadline - time.monotonic(), 0.001), self._on_alarm)
+
+    def _on_alarm(self) -> None:
+        self._alarm, self._alarm_at = None, math.inf
+        if self._answer is None:
+            return
+        if time.monotonic() < self._deadline:
+            self._set_alarm()
+        else:
+            self._fail(TimeoutError)
 
     # asyncio calls these.
 
@@ -99,6 +121,8 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.reusable = False
         del self._parser  # It refers back to us, and that cycle would keep the TLS state until a collection.
+        if self._alarm:
+            self._alarm.cancel()
         if self._answer is None or self._answer.done():
             return
         if self._in_body and not self._has_length:  # Such an answer ends by closing.

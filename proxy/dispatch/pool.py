@@ -15,7 +15,7 @@ from proxy.dispatch.errors import CallError, UntrustedError
 from proxy.routing.table import Endpoint
 
 # An idle TLS connection holds 60 to 120 KB. Losing one costs its route only a handshake.
-MAX_IDLE = 1024
+MAX_IDLE = 512
 IDLE_SECONDS = 90  # As the API server's own client.
 _MAX_CONTEXTS = 1024
 

@@ -21,6 +21,7 @@ MAX_DEPTH = 500
 
 _STEP = bytes.maketrans(b"{[}]", b"\x01\x01\xff\xff")  # +1 and -1, as signed bytes
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'{[}]"'))
+_NOT_OPENING = bytes(set(range(256)) - set(b"{["))
 _ESCAPE = re.compile(rb'\\[\\"]')
 _SMALL_BYTES = 8 * 1024  # Up to here, counting brackets is the cheapest test.
 _LARGE_BYTES = 512 * 1024  # From here, a second pass costs more than building the brackets as lists.
@@ -45,7 +46,7 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
 
 def check_depth(data: bytes) -> None:
     """Refuse JSON that nests deeper than MAX_DEPTH."""
-    if len(data) <= _SMALL_BYTES and data.count(b"{") + data.count(b"[") <= MAX_DEPTH:
+    if len(data) <= _SMALL_BYTES and len(data.translate(None, _NOT_OPENING)) <= MAX_DEPTH:
         return
     if not _trips_guard(data, _spare_depth()):
         return

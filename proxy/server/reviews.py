@@ -7,7 +7,7 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 
-from aiohttp import web
+from aiohttp import HttpVersion11, web
 
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Caller
@@ -15,6 +15,7 @@ from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.verdict import Verdict
 from proxy.metrics import Metrics
 from proxy.model import admission, conversion, wire
+from proxy.server.answer import Answer
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Reviews:
         }
         self.draining = False
 
-    async def handle(self, request: web.BaseRequest) -> web.Response:
+    async def handle(self, request: web.BaseRequest) -> web.StreamResponse:
         started = time.monotonic()
         url = request.rel_url
         if url.raw_path not in self._endpoints:
@@ -58,7 +59,7 @@ class Reviews:
         caller = Caller(started + _seconds_to_answer(url.raw_query_string), _traceparent(request))
         try:
             outcome, answer = await endpoint(await _read_body(request), caller)
-            response = web.Response(body=answer, content_type="application/json")
+            response = self._respond(request, answer)
         except _RefusedError as error:
             log.warning("request refused", extra={"type": type_, "cause": str(error)})
             outcome, response = "invalid", web.Response(status=error.status, text=f"{error}\n")
@@ -66,6 +67,11 @@ class Reviews:
             response.force_close()
         self._metrics.count_review(type_, outcome, time.monotonic() - started)
         return response
+
+    def _respond(self, request: web.BaseRequest, answer: bytes) -> web.StreamResponse:
+        if request.keep_alive and request.version == HttpVersion11 and not self.draining:
+            return Answer(answer)
+        return web.Response(body=answer, content_type="application/json")
 
 
 async def _admit(judge: Judge, body: bytes, caller: Caller) -> tuple[str, bytes]:
@@ -99,7 +105,7 @@ async def _read_body(request: web.BaseRequest) -> bytes:
     chunks = []
     try:
         async with asyncio.timeout(MAX_SECONDS):
-            while chunk := await content.readany():
+            async for chunk, _ in content.iter_chunks():
                 if content.total_bytes > MAX_BODY_BYTES:
                     raise _too_large()
                 chunks.append(chunk)

@@ -75,6 +75,14 @@ def large_review(namespace):
     return review(namespace, "UPDATE", variables=2800)
 
 
+def large_text_review(namespace):
+    """About 1 MB of text in a few long strings, as ConfigMaps and Secrets of that size have."""
+    document = json.loads(review(namespace))
+    lines = (f'setting_{number} = "https://shard-{number}.example.com/v2"\n' for number in range(1800))
+    document["request"]["object"]["data"] = dict.fromkeys(map(str, range(10)), "".join(lines))
+    return json.dumps(document, separators=(",", ":")).encode()
+
+
 def _variable(number):
     name = f"ORDERS_SETTING_{number}"
     if number % 3:

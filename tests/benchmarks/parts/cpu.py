@@ -35,17 +35,17 @@ def run(directory):
                 expect("reviews by the proxy", allowed(proxy) - reviewed, count if process is proxy else 0)
             return [median(each[1:]) for each in samples.values()]
 
-        small, large, unmatched = (
-            pods.review("team"),
-            pods.large_review("team"),
-            pods.review("team", "DELETE"),
-        )
+        small, unmatched = pods.review("team"), pods.review("team", "DELETE")
         progress(f"{ROUNDS} rounds of {SMALL_REVIEWS:,} reviews of {len(small):,} bytes")
         routed, forwarded, passed = microseconds(
             SMALL_REVIEWS, (ours, small, 1), (reference, small, 1), (ours, unmatched, 0)
         )
         yield Row("CPU per 4 KB review", "µs", routed, forwarded, "nginx", at_most=3.5)
-        progress(f"{ROUNDS} rounds of {LARGE_REVIEWS:,} reviews of {len(large):,} bytes")
-        figures = microseconds(LARGE_REVIEWS, (ours, large, 1), (reference, large, 1))
-        yield Row("CPU per 1 MB review", "µs", *figures, "nginx", at_most=1.5)
+        for shape, large in (
+            ("text", pods.large_text_review("team")),
+            ("structure", pods.large_review("team")),
+        ):
+            progress(f"{ROUNDS} rounds of {LARGE_REVIEWS:,} reviews of {len(large):,} bytes")
+            figures = microseconds(LARGE_REVIEWS, (ours, large, 1), (reference, large, 1))
+            yield Row(f"CPU per 1 MB review, of {shape}", "µs", *figures, "nginx", at_most=1.5)
         yield Row("CPU per 4 KB review that matches nothing", "µs", passed, routed, "one webhook")
