@@ -48,3 +48,11 @@ def new_control_plane(tmp_path_factory):
     """Makes empty control planes that last until the module ends. Takes ControlPlane's options."""
     with ExitStack() as stack:
         yield lambda **options: stack.enter_context(ControlPlane(tmp_path_factory.mktemp("plane"), **options))
+
+
+@pytest.fixture(scope="module")
+def plane(new_control_plane):
+    """A control plane for one module, with the shipped manifests applied and no proxy running."""
+    plane = new_control_plane()
+    plane.install()
+    return plane

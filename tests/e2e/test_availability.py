@@ -16,13 +16,6 @@ from tests.support.traffic import Traffic
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(scope="module")
-def plane(new_control_plane):
-    plane = new_control_plane()
-    plane.install()
-    return plane
-
-
 @pytest.fixture
 def stack(plane):
     with ExitStack() as stack:

@@ -23,13 +23,6 @@ YEAR = timedelta(days=365)
 JSON_PATCH = "application/json-patch+json"
 
 
-@pytest.fixture(scope="module")
-def plane(new_control_plane):
-    plane = new_control_plane()
-    plane.install()
-    return plane
-
-
 @pytest.fixture
 def stack(plane):
     with ExitStack() as stack:

@@ -86,13 +86,6 @@ class Shop:
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
-@pytest.fixture(scope="module")
-def plane(new_control_plane):
-    plane = new_control_plane()
-    plane.install()
-    return plane
-
-
 @pytest.fixture
 def new_shop(plane):
     with ExitStack() as stack:
