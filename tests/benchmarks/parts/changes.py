@@ -30,7 +30,7 @@ def run(directory):
             cluster.add_routes([route])
             cluster.wait_for_routes(proxies[cluster], 1)
         yield from _burst(proxies, backend)
-        yield from _enforcement(routes)
+        yield from _enforcement(routes, proxies)
 
 
 def _burst(proxies, backend):
@@ -59,9 +59,10 @@ def _burst(proxies, backend):
     yield Row(f"{name}: until all are Ready", "s", seconds)
 
 
-def _enforcement(routes):
+def _enforcement(routes, proxies):
     progress(f"creating a route {NEW_ROUTES} times on each cluster")
     samples = {cluster: [] for cluster in routes}
+    earlier = {cluster: len(proxy.logs("registered")) for cluster, proxy in proxies.items()}
     for number, cluster in enumerate(alternating(routes, NEW_ROUTES)):
         if number % len(routes) == 0:
             _withdraw(routes)
@@ -74,6 +75,9 @@ def _enforcement(routes):
     yield Row(name, "ms", median(crowded), median(empty), "an empty cluster")
     yield Row(f"{name}, p99", "ms", p99(crowded), p99(empty), "an empty cluster", at_most=2)
     yield Row(f"{name}, p99", "ms", p99(crowded), at_most=1000)
+    writes = [proxy.logs("registered")[earlier[cluster] :] for cluster, proxy in proxies.items()]
+    crowded, empty = (median(1000 * write["seconds"] for write in each) for each in writes)
+    yield Row(f"{name}: of that, the configuration's write", "ms", crowded, empty, "an empty cluster")
 
 
 def _withdraw(routes):
