@@ -38,11 +38,8 @@ class StatusWriter:
         check_expressions: ExpressionCheck,
     ) -> None:
         self._api, self._table, self._source = api, table, source
-        self._registration, self._takeover, self._check_expressions = (
-            registration,
-            takeover,
-            check_expressions,
-        )
+        self._registration, self._takeover = registration, takeover
+        self._check_expressions = check_expressions
         self._turns: asyncio.Queue[str] = asyncio.Queue()
         self._waiting: set[str] = set()
         self._busy: set[str] = set()

@@ -45,9 +45,8 @@ class Connection(asyncio.Protocol):
         """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
         if self._transport.is_closing():
             raise UnansweredError(_CLOSED)
-        self._answer = (
-            self._loop.create_future()
-        )  # No local: through its exception, it would keep `body` alive.
+        # Not in a local: through its exception, the future would keep `body` alive.
+        self._answer = self._loop.create_future()
         self._account, self._received, self._work, self.reusable = account, 0, 0.0, False
         self._deadline = deadline
         if deadline < self._alarm_at:
