@@ -22,6 +22,7 @@ from proxy.model.admission import Status
 T = TypeVar("T")
 
 JSON = "application/json"
+JSON_PATCH = "application/json-patch+json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_MERGE_PATCH = "application/strategic-merge-patch+json"
 

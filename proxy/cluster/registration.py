@@ -156,7 +156,7 @@ class Registration:
         wanted = renderer.webhooks(plan.entries)
         if write := wanted != found:
             started = time.monotonic()
-            found = (await watched.patch(current, {"webhooks": wanted})).webhooks or []
+            found = (await watched.set_field(current, "webhooks", wanted)).webhooks or []
             self._metrics.registration_writes.inc()
             seconds = round(time.monotonic() - started, 3)
             log.info("registered", extra={"type": type_, "entries": len(wanted), "seconds": seconds})

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import aiohttp
 from msgspec import Raw, Struct, field, json
 
-from proxy.cluster.api import API, JSON, MERGE_PATCH, APIError
+from proxy.cluster.api import API, JSON, JSON_PATCH, MERGE_PATCH, APIError
 from proxy.cluster.loops import Backoff, Signal
 from proxy.model.admission import Status
 from proxy.model.objects import Object
@@ -154,6 +154,14 @@ class Watched(Generic[T]):
         """Change the object, provided that it is still as `seen`."""
         metadata = {**changes.get("metadata", {}), "resourceVersion": seen.metadata.resource_version}
         return await self._write("PATCH", self._path, {**changes, "metadata": metadata}, content_type)
+
+    async def set_field(self, seen: T, name: str, value: object) -> T:
+        """Like `patch`, for one top-level field. On a long list, the API server takes half the time."""
+        operations = [
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.metadata.resource_version},
+            {"op": "add", "path": f"/{name}", "value": value},
+        ]
+        return await self._write("PATCH", self._path, operations, JSON_PATCH)
 
     async def create(self, body: dict[str, Any]) -> T:
         return await self._write("POST", self.watch.collection.path, body)
