@@ -1,6 +1,7 @@
 """Run the benchmark. A run of every part rewrites the results in docs/performance.md."""
 
 import argparse
+import compileall
 import os
 import resource
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from tests.benchmarks import report
 from tests.benchmarks.parts import changes, commands, cpu, crowd, isolation, scale, writes
 from tests.benchmarks.results import progress
+from tests.support.tools import ROOT
 
 PARTS = {
     part.__name__.rpartition(".")[2]: part
@@ -51,6 +53,8 @@ def _prepare(names):
     if limit < _OPEN_FILES:
         sys.exit(f"The benchmark needs {_OPEN_FILES} open files, and `ulimit -Hn` allows {limit}.")
     resource.setrlimit(resource.RLIMIT_NOFILE, (limit, limit))
+    # As pip does for an installed package. Under PYTHONDONTWRITEBYTECODE, each start would compile it anew.
+    compileall.compile_dir(ROOT / "proxy", quiet=1)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it ends what it started.
 
 

@@ -14,9 +14,9 @@ CONNECTIONS = 32
 _PROBE_MILLISECONDS = 4
 
 
-def h2load(client, review_path, *options):
+def h2load(client, review_path, *options, path="/validate"):
     """The command that posts a file to the server behind `client`, in HTTP/1.1 as the API server does."""
-    url = f"https://{client.host}:{client.port}/validate?timeout=30s"
+    url = f"https://{client.host}:{client.port}{path}?timeout=30s"
     return ["h2load", "--h1", "-H", "Content-Type: application/json", f"--data={review_path}", *options, url]
 
 

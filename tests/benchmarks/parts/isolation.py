@@ -71,27 +71,35 @@ def _slow_condition(directory, proxy, backend):
     review = pods.review("slow", variables=1000, name="x" * 100_000)
     cause = proxy.client().post("/validate", review).ok()["response"]["status"]["message"]
     assert "--condition-timeout" in cause, f"the slow condition did not run out of time: {cause}"
-    quiet, disturbed = [], []
+    pace = ("--clients=4", "--rps=2", f"--duration={2 * SECONDS}")
+    quiet, traffic_only, disturbed = [], [], []
     for number in range(ROUNDS):
         progress(f"a slow condition, round {number + 1} of {ROUNDS}")
         wait_until_idle(proxy)
         quiet.append(_probe(proxy, backend, "plain", "conditional"))
+        with _sending(directory, proxy, review, *pace, path="/mutate"):  # No webhook matches there.
+            traffic_only.append(_probe(proxy, backend, "plain", "conditional"))
         errors, timeouts = metric(proxy, _ERRORS), proxy.output.count("--condition-timeout")
-        with _sending(directory, proxy, review, "--clients=4", "--rps=2", f"--duration={2 * SECONDS}"):
+        with _sending(directory, proxy, review, *pace):
             disturbed.append(_probe(proxy, backend, "plain", "conditional"))
         assert metric(proxy, _ERRORS) > errors, "the slow namespace got no review"
         assert proxy.output.count("--condition-timeout") > timeouts, "the slow condition did not run"
 
     names = ("A review beside a slow condition, p99", "A review with a condition, beside a slow one, p99")
     for position, name in enumerate(names):
-        figures = (typical([each[position] for each in rounds], probed_p99) for rounds in (disturbed, quiet))
-        yield Row(name, "ms", *figures, "quiet", at_most=2)
+        figure, when_quiet, with_traffic = (
+            typical([each[position] for each in rounds], probed_p99)
+            for rounds in (disturbed, quiet, traffic_only)
+        )
+        yield Row(name, "ms", figure, when_quiet, "quiet", at_most=2)
+        yield Row(name, "ms", figure, with_traffic, "the same traffic, no condition")
 
 
 @contextmanager
-def _sending(directory, proxy, review, *options):
+def _sending(directory, proxy, review, *options, path="/validate"):
     (directory / "review.json").write_bytes(review)
-    with Process(h2load(proxy.client(), directory / "review.json", *options), directory / "h2load.log"):
+    command = h2load(proxy.client(), directory / "review.json", *options, path=path)
+    with Process(command, directory / "h2load.log"):
         yield
 
 
