@@ -55,12 +55,8 @@ class Takeover:
             return Fault("CRDNotFound", f"CRD {name} does not exist; ask the administrator to install it")
         if crd.points_at_proxy(self._namespace):
             return None
-        if self._is_released(crd):
-            return Fault(
-                "ConversionReleased",
-                f"CRD {name} was released; to undo that, the administrator runs: kubectl annotate "
-                f"validatingwebhookconfiguration {names.GUARD_CONFIGURATION} {crd.release_mark}-",
-            )
+        if fault := self._why_leave_alone(crd):
+            return fault
         if not self._has_default(name):
             home = self._table.policy.grants[name].default
             return Fault(
@@ -92,15 +88,28 @@ class Takeover:
         default = self._table.converter(name, self._table.policy.grants[name].default)
         if not (default and self._registration.is_enforced(default.route)):
             return False
-        if not self._has_default(name) or self._is_released(crd):
+        if not self._has_default(name) or self._why_leave_alone(crd):
             return False
         await self._anchors.in_use.wait()
         await self._guard.refresh()  # `release` marks the guard first, but our two watches keep no order.
-        return not self._is_released(crd)
+        return not self._why_leave_alone(crd)
 
     def _has_default(self, name: str) -> bool:
         default = self._table.converter(name, self._table.policy.grants[name].default)
         return default is not None and not isinstance(self._table.resolve(default.route), Fault)
 
-    def _is_released(self, crd: crds.Definition) -> bool:
-        return self._guard.value is not None and crd.release_mark in self._guard.value.metadata.annotations
+    def _why_leave_alone(self, crd: crds.Definition) -> Fault | None:
+        name, guard = crd.metadata.name, self._guard.value
+        if guard is None:  # An uninstall deletes the guard, and its marks, while the proxy still runs.
+            return Fault(
+                "NotRegistered",
+                f"the proxy leaves CRD {name} alone while configuration {names.GUARD_CONFIGURATION} "
+                "does not exist; tell the administrator",
+            )
+        if crd.release_mark in guard.metadata.annotations:
+            return Fault(
+                "ConversionReleased",
+                f"CRD {name} was released; to undo that, the administrator runs: kubectl annotate "
+                f"validatingwebhookconfiguration {names.GUARD_CONFIGURATION} {crd.release_mark}-",
+            )
+        return None

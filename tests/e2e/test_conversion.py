@@ -229,6 +229,20 @@ def test_a_release_can_be_undone_as_the_status_says(shop):
     assert shop.conversion()["strategy"] == "Webhook"
 
 
+def test_a_released_crd_is_not_taken_again_when_an_uninstall_deletes_the_guard(shop):
+    assert shop.release().returncode == 0
+    wait_for_reason(shop.home, "Ready", "ConversionReleased")
+    shop.api.delete(GUARD).ok()
+    try:
+        message = wait_for_reason(shop.home, "Ready", "NotRegistered")["Ready"]["message"]
+        assert "webhook-proxy-guard does not exist" in message
+        assert shop.conversion() == {"strategy": "None"}
+    finally:
+        shop.plane.install()
+    shop.home.wait_for()
+    assert shop.conversion()["strategy"] == "Webhook"
+
+
 def test_release_does_not_guess_what_was_there_before(shop):
     shop.api.patch(shop.path, {"metadata": {"annotations": None}}).ok()
     guard = shop.api.get(GUARD).ok()
