@@ -178,7 +178,7 @@ def run_job(plane):
     run_command(plane.kubeconfig(token=token), *container(job)["args"])
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     # Kubernetes 1.30 refuses the condition that later versions require.
-    earlier = [] if plane.api.get("/version").ok()["minor"] == "30" else ["SuccessCriteriaMet"]
+    earlier = [] if plane.minor_version() == 30 else ["SuccessCriteriaMet"]
     conditions = [{"type": type_, "status": "True"} for type_ in (*earlier, "Complete")]
     status = {"startTime": now, "completionTime": now, "succeeded": 1, "conditions": conditions}
     plane.api.patch(f"{JOB}/status", {"status": status}).ok()

@@ -10,11 +10,10 @@ from proxy.routing.rights import Right
 from tests.support.commands import FIXTURES, admin_kubeconfig, configuration, definition, native, run
 from tests.support.manifests import rule, unique
 from tests.support.proxy import COMMAND
-from tests.support.tools import KUBERNETES_VERSION
 from tests.support.waiting import eventually
 
-# The table describes this version. An older one lacks these.
-NEWEST = "1.34"
+# The table describes this minor version. An older one lacks these.
+NEWEST = 34
 SINCE_1_30 = {
     "deviceclasses",
     "ipaddresses",
@@ -47,7 +46,7 @@ def test_the_table_of_built_in_resources_agrees_with_discovery(cluster):
     }
     assert served - table == set()
     absent = {name for _, _, name, _, _ in table - served}
-    allowed = set() if KUBERNETES_VERSION == NEWEST else SINCE_1_30
+    allowed = set() if cluster.minor_version() == NEWEST else SINCE_1_30
     assert {name for name in absent if not {name, name.partition("/")[0]} & allowed} == set()
 
     groups = cluster.api.get("/apis").ok()["groups"]

@@ -123,6 +123,9 @@ class ControlPlane:
             lambda: self.api.get("/apis/webhookproxy.dev/v1alpha1/webhookroutes").status == 200
         )
 
+    def minor_version(self):
+        return int(self.api.get("/version").ok()["minor"].rstrip("+"))
+
     def audit_events(self):
         complete_lines = (self.directory / "audit.log").read_text().split("\n")[:-1]
         return [json.loads(line) for line in complete_lines]

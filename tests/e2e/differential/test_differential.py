@@ -24,9 +24,9 @@ def each_case_of(*modules):
 
 
 @each_case_of(matching, answers, patches, conditions)
-def test_a_route_gives_the_native_result(case, run, minor_version):
+def test_a_route_gives_the_native_result(case, run, plane):
     native, routed = run(case)
-    if case.before_1_34 and minor_version < 34:
+    if case.before_1_34 and plane.minor_version() < 34:
         native.check(case.before_1_34)
     else:
         native.check(case.native)
@@ -61,11 +61,6 @@ def plane(new_control_plane):
     plane.apply(actions.WIDGET_CRD)
     eventually(lambda: plane.api.get(f"/apis/{actions.GROUP}/v3/widgets").status == 200)
     return plane
-
-
-@pytest.fixture(scope="module")
-def minor_version(plane):
-    return int(plane.api.get("/version").ok()["minor"].rstrip("+"))
 
 
 @pytest.fixture(scope="module")
