@@ -32,23 +32,23 @@ faults: $(VENV)/installed-dev
 		$(BIN)/python -m pytest -s tests/e2e/test_faults.py
 
 sandbox: $(VENV)/installed-dev
-	$(BIN)/python -m tests.sandbox
+	$(BIN)/python -m tests.scripts.sandbox
 
 bench: $(VENV)/installed-dev
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
 generate: $(VENV)/installed-dev
-	$(BIN)/python -m tests.generate
+	$(BIN)/python -m tests.scripts.generate
 
 smoke: $(VENV)/installed-dev
-	$(BIN)/python -u -m tests.smoke $(CONTEXT) $(IMAGE)
+	$(BIN)/python -u -m tests.scripts.smoke $(CONTEXT) $(IMAGE)
 
 check-tag:
 	@test "$$TAG" = v$(VERSION) || { echo "The tag is '$$TAG', but proxy/__init__.py makes it v$(VERSION)." >&2; exit 1; }
 
 dist: $(VENV)/installed-dev
 	rm -rf dist
-	$(BIN)/python -m tests.dist $(IMAGE:%=--image=%) $(DIGEST:%=--digest=%)
+	$(BIN)/python -m tests.scripts.dist $(IMAGE:%=--image=%) $(DIGEST:%=--digest=%)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Python 3.11 to 3.14 is needed: try make PYTHON=python3.12")'

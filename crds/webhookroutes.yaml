@@ -1,4 +1,4 @@
-# Generated from proxy/model by `python -m tests.generate`. Do not edit.
+# Generated from proxy/model by `make generate`. Do not edit.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -1,4 +1,4 @@
-# Generated from deploy/chart by `python -m tests.generate`. Do not edit.
+# Generated from deploy/chart by `make generate`. Do not edit.
 ---
 apiVersion: v1
 kind: Namespace

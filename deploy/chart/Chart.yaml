@@ -2,7 +2,7 @@ apiVersion: v2
 name: webhook-proxy
 description: Namespaced admission and conversion webhooks for Kubernetes
 type: application
-# Both come from proxy/__init__.py, by `python -m tests.generate`.
+# Both come from proxy/__init__.py, by `make generate`.
 version: 0.2.0
 appVersion: 0.2.0
 kubeVersion: ">=1.30.0-0"

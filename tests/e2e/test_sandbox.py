@@ -16,7 +16,7 @@ def test_the_lines_that_the_sandbox_prints_work_and_ctrl_c_leaves_nothing(tmp_pa
     scratch = tmp_path / "temporary files"
     scratch.mkdir()
     options = {"cwd": ROOT, "env": os.environ | {"TMPDIR": str(scratch)}, "start_new_session": True}
-    with Process([sys.executable, "-m", "tests.sandbox"], tmp_path / "output", **options) as sandbox:
+    with Process([sys.executable, "-m", "tests.scripts.sandbox"], tmp_path / "output", **options) as sandbox:
         try:
             sandbox.wait_until(lambda: "Ctrl-C" in sandbox.output)
             script = "\n".join(line for line in sandbox.output.splitlines() if line.startswith("  "))

@@ -1,4 +1,4 @@
-"""Writes the files that are derived from others: `python -m tests.generate`."""
+"""Writes the files that are derived from others: `make generate`."""
 
 import json
 
@@ -11,7 +11,7 @@ from tests.support.tools import ROOT
 
 _KEEP = {"helm.sh/resource-policy": "keep"}
 _REFERENCE = "docs/webhookroute.md"
-_REFERENCE_MARK = "<!-- From here on, generated from proxy/model by `python -m tests.generate`. -->\n"
+_REFERENCE_MARK = "<!-- From here on, generated from proxy/model by `make generate`. -->\n"
 
 
 class _Dumper(yaml.SafeDumper):
@@ -20,7 +20,7 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _notice(source):
-    return f"# Generated from {source} by `python -m tests.generate`. Do not edit.\n"
+    return f"# Generated from {source} by `make generate`. Do not edit.\n"
 
 
 def _crd(make, **metadata):

@@ -1,4 +1,4 @@
-"""Records a release from git, for the tests that work without history: `python -m tests.record 0.1.0`."""
+"""Records a release for the tests that work without git history: `python -m tests.scripts.record 0.1.0`."""
 
 import argparse
 import tempfile
@@ -54,9 +54,8 @@ def main():
     parser.add_argument("version", choices=releases)
     release = releases[parser.parse_args().version]
     release.recordings.mkdir(parents=True, exist_ok=True)
-    notice = (
-        f"# Recorded from {release.commit[:7]} by `python -m tests.record {release.version}`. Do not edit.\n"
-    )
+    command = f"python -m tests.scripts.record {release.version}"
+    notice = f"# Recorded from {release.commit[:7]} by `{command}`. Do not edit.\n"
     with tempfile.TemporaryDirectory() as scratch:
         for name, content in recordings(release.check_out(Path(scratch)), Path(scratch) / "run").items():
             flow = False if name == "interface.yaml" else None  # There, a line for each fact.

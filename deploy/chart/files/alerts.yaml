@@ -1,4 +1,4 @@
-# Generated from deploy/alerts.yaml by `python -m tests.generate`. Do not edit.
+# Generated from deploy/alerts.yaml by `make generate`. Do not edit.
 # Prometheus alert rules. They select by metric name alone, so the scrape job can have any name.
 # Each runbook_url is a path in the repository. Replace it with where you publish that page.
 groups:

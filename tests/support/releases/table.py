@@ -51,7 +51,7 @@ class Release:
 
 CURRENT = Build(ROOT, (COMMAND,))
 
-# After adding a row, run `python -m tests.record VERSION`.
+# After adding a row, run `python -m tests.scripts.record VERSION`.
 RELEASES = [
     Release("0.1.0", "06baf41cfe50664c541d7943712f6efcd41caeb5"),
 ]

@@ -1,13 +1,13 @@
 import pytest
 
 from proxy.model import crd
-from tests.generate import FILES
+from tests.scripts.generate import FILES
 from tests.support.tools import ROOT
 
 
 @pytest.mark.parametrize("path", FILES)
 def test_a_generated_file_is_current(path):
-    assert (ROOT / path).read_text() == FILES[path](), "run `python -m tests.generate`"
+    assert (ROOT / path).read_text() == FILES[path](), "run `make generate`"
 
 
 def fields(node, path=""):
