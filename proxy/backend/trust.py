@@ -4,9 +4,9 @@ import asyncio
 from contextlib import suppress
 
 from proxy.certs import tls
-from proxy.certs.bundles import ca_problem
 from proxy.routing.route import CASource, Fault
 from proxy.routing.table import Endpoint, RouteTable, Trust
+from proxy.trust.bundles import ca_problem
 
 # The API server takes milliseconds to answer a read. A call that would fail anyway waits this long for it.
 REREAD_SECONDS = 1

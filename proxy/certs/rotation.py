@@ -22,10 +22,10 @@ from typing import Any, NamedTuple
 from proxy.certs import tls
 from proxy.kube.api import STRATEGIC_MERGE_PATCH
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import Configuration, Definition, ca_of
+from proxy.signals import Signal
 
 # Longer than a rollout takes, since a replica of release 0.1.0 claims nothing.
 RETIRE_SECONDS = 600

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Generic, TypeVar
 
 from proxy.kube.backoff import Backoff
-from proxy.kube.signals import Signal
+from proxy.signals import Signal
 
 K = TypeVar("K", bound=Hashable)
 

@@ -4,9 +4,9 @@ from typing import Any, Generic, TypeVar
 
 from proxy.kube.api import API, JSON, JSON_PATCH, MERGE_PATCH, APIError
 from proxy.kube.lists import Collection
-from proxy.kube.signals import Signal
 from proxy.kube.watch import Key, Unusable, Watch
 from proxy.model.objects import Object
+from proxy.signals import Signal
 
 T = TypeVar("T", bound=Object)
 

@@ -10,19 +10,16 @@ from proxy.certs import pki, tls
 from proxy.certs.files import CertificateFiles, ca_bundle, key_pair
 from proxy.certs.rotation import CARotation
 from proxy.certs.self_issued import SelfIssued, hostname
-from proxy.controllers.ca_from import CAFromController
 from proxy.controllers.canary.controller import CanaryController
 from proxy.controllers.conversion import crds
 from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.events import Events
 from proxy.controllers.health.controller import HealthController
-from proxy.controllers.issuing.controller import IssuingController
-from proxy.controllers.issuing.trust import IssuedTrust
+from proxy.controllers.issuing import IssuingController
 from proxy.controllers.policies.status import PolicyStatusController
 from proxy.controllers.registration.controller import RegistrationController
 from proxy.controllers.registration.coverage import Coverage
 from proxy.controllers.registration.writer import Writer
-from proxy.controllers.routes import ClusterSource
 from proxy.controllers.status.controller import StatusController
 from proxy.kube.api import API, ConfigurationError, connect
 from proxy.kube.lease import Election
@@ -35,6 +32,9 @@ from proxy.runtime.errors import CommandError
 from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
+from proxy.sources.cluster import ClusterSource
+from proxy.trust.ca_from import CAFromController
+from proxy.trust.issued import IssuedTrust
 from proxy.validation.access import AccessReviews
 from proxy.validation.guard import Guard
 

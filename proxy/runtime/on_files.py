@@ -1,13 +1,13 @@
 """The parts of a replica that runs on route files, wired together."""
 
 from proxy.certs.files import CertificateFiles, key_pair
-from proxy.controllers.route_files import FileSource
 from proxy.dispatch.backends import RequestContext
 from proxy.dispatch.verdict import Verdict, internal_error
 from proxy.model.admission import Review
 from proxy.runtime.manager import Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
+from proxy.sources.files import FileSource
 
 
 def open_files(settings: Settings, parts: Parts) -> Source:

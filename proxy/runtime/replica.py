@@ -15,7 +15,6 @@ from proxy import __version__
 from proxy.cel.workers import Workers
 from proxy.certs import pki, tls
 from proxy.certs.files import CertificateFiles, ca_bundle
-from proxy.controllers.ca_overlap import CAOverlapController
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
@@ -36,6 +35,7 @@ from proxy.telemetry import calls, logs, tracing
 from proxy.telemetry.call_log import CallLog
 from proxy.telemetry.call_metrics import CallMetrics
 from proxy.telemetry.metrics import Metrics
+from proxy.trust.overlap import CAOverlapController
 
 log = logging.getLogger(__name__)
 

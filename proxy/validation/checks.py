@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 
-from proxy.certs.bundles import ca_problem
 from proxy.model.discovery import Discovery, qualified
 from proxy.model.names import ANY
 from proxy.model.schema import Problem
@@ -12,6 +11,7 @@ from proxy.routing.exclusions import Exclusions
 from proxy.routing.policy import NamespacePolicy, Policy
 from proxy.routing.route import CONVERSION, Hook, Route
 from proxy.routing.rules import Rule, split
+from proxy.trust.bundles import ca_problem
 
 
 def bundle_problems(route: Route) -> list[Problem]:

@@ -2,7 +2,8 @@
 
 import base64
 
-from proxy.certs import backend_secret, pki, tls
+from proxy.certs import pki, tls
+from proxy.trust import backend_secret
 from tests.support.backend import patch
 from tests.support.certificates import identity
 from tests.support.installation import GUARD, SECRET, leader_of, wait_for_reason

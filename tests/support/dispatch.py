@@ -9,7 +9,6 @@ import yaml
 
 from proxy.backend.pool import Pool
 from proxy.cel.workers import Workers
-from proxy.controllers.route_files import FileSource
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Backends, RequestContext
 from proxy.dispatch.conditions import MatchConditions
@@ -17,6 +16,7 @@ from proxy.dispatch.conversion import Conversion
 from proxy.model.admission import Review
 from proxy.routing.policy import Limits, Policy
 from proxy.routing.table import RouteTable
+from proxy.sources.files import FileSource
 from proxy.telemetry.metrics import Metrics
 from tests.support.certificates import identity
 from tests.support.manifests import route, service

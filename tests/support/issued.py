@@ -3,8 +3,8 @@
 import base64
 from datetime import UTC, datetime, timedelta
 
-from proxy.certs import backend_secret
 from proxy.certs.tls import KeyPair
+from proxy.trust import backend_secret
 from tests.support.certificates import Identity
 from tests.support.waiting import eventually
 

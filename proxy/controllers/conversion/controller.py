@@ -10,12 +10,12 @@ from proxy.controllers.conversion.contest import Contest
 from proxy.controllers.registration.controller import RegistrationController
 from proxy.kube.api import APIError
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import Configuration, Definition
 from proxy.routing.route import PENDING, Fault, Route
 from proxy.routing.table import RouteTable
+from proxy.signals import Signal
 from proxy.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)

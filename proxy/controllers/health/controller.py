@@ -10,7 +10,6 @@ from proxy.controllers.health.reports import Health, Report
 from proxy.controllers.health.route_probes import RouteProbes
 from proxy.controllers.health.tally import backend_fault
 from proxy.controllers.pace import Pace
-from proxy.controllers.routes import ClusterSource, route_path
 from proxy.controllers.status.conditions import BACKEND_HEALTHY
 from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.api import API, APIError
@@ -18,6 +17,7 @@ from proxy.kube.queue import WorkQueue
 from proxy.model import names
 from proxy.model.stored import Condition, StoredRoute
 from proxy.routing.table import RouteTable
+from proxy.sources.cluster import ClusterSource, route_path
 from proxy.telemetry.calls import Call
 
 log = logging.getLogger(__name__)

@@ -20,9 +20,9 @@ from proxy.controllers.health.standing import Standing
 from proxy.controllers.pace import Pace
 from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.routing.route import Fault
 from proxy.routing.table import Endpoint
+from proxy.signals import Signal
 
 log = logging.getLogger(__name__)
 

@@ -4,13 +4,13 @@ import asyncio
 
 from msgspec import to_builtins
 
-from proxy.controllers.policies.cache import COLLECTION, PolicyCache
 from proxy.kube.api import API, MERGE_PATCH, APIError
 from proxy.kube.queue import WorkQueue
 from proxy.model import names
 from proxy.model.objects import Object
 from proxy.model.stored import Condition, PolicyStatus
 from proxy.routing.policy import Policy
+from proxy.sources.policies import COLLECTION, PolicyCache
 
 # After each pass. So a burst of new namespaces costs each policy one write a second.
 _PAUSE_SECONDS = 1

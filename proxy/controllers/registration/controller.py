@@ -20,14 +20,14 @@ from proxy.controllers.registration.refusals import RETRY_SECONDS, Refusals
 from proxy.controllers.registration.subscribers import Basis
 from proxy.controllers.registration.subscriptions import Subscriptions, subscriptions_of
 from proxy.controllers.registration.writer import REFUSALS, Writer
-from proxy.controllers.routes import ClusterSource
 from proxy.kube.api import APIError
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.model import names
 from proxy.routing.offload import LARGE_RULE_COUNT, offload
 from proxy.routing.route import Fault, Hook, Route
 from proxy.routing.table import RouteTable
+from proxy.signals import Signal
+from proxy.sources.cluster import ClusterSource
 from proxy.telemetry.metrics import Metrics
 
 # The pause after a write. It doubles while changes keep coming, so a burst takes few writes.

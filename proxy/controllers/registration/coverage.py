@@ -9,12 +9,12 @@ from collections.abc import Mapping
 
 from proxy.controllers.registration.controller import FULL, NOT_REGISTERED, REFUSED
 from proxy.controllers.registration.records import SETTLE_SECONDS
-from proxy.controllers.routes import ClusterSource
 from proxy.kube.queue import WorkQueue
 from proxy.kube.watched import Watched
 from proxy.model.configuration import Configuration
 from proxy.routing.route import Route
 from proxy.routing.table import RouteTable
+from proxy.sources.cluster import ClusterSource
 
 _CHECK_SECONDS = 0.25
 

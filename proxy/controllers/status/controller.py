@@ -6,7 +6,6 @@ from msgspec import to_builtins
 
 from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.registration.controller import RegistrationController
-from proxy.controllers.routes import ClusterSource, route_path
 from proxy.controllers.status import conditions
 from proxy.dispatch.conditions import MatchConditions
 from proxy.kube.api import API, MERGE_PATCH, APIError
@@ -14,6 +13,7 @@ from proxy.kube.queue import WorkQueue
 from proxy.model.objects import Object
 from proxy.routing.route import CONVERSION, PENDING, Route
 from proxy.routing.table import RouteTable
+from proxy.sources.cluster import ClusterSource, route_path
 from proxy.validation import checks
 
 _WRITERS = 8

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, NamedTuple
 
-from proxy.certs.bundles import ca_problem
 from proxy.manifests.documents import Document
 from proxy.routing.route import CASource, Issuer
 from proxy.tools.importer.notes import NotImportableError
 from proxy.tools.importer.webhooks import ClientConfig, Native, ServiceReference
+from proxy.trust.bundles import ca_problem
 
 CERT_MANAGER = "cert-manager.io"
 CA = str | CASource | Issuer  # A string is a bundle in base64.

@@ -10,8 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.certs import pki
-from proxy.controllers.issuing import controller, trust
+from proxy.controllers import issuing as controller
 from proxy.routing.route import Fault
+from proxy.trust import issued as trust
 from tests.support import manifests
 from tests.support.clock import on_fake_clock, until
 from tests.support.issued import NAME, identity_in, issued_earlier

@@ -7,10 +7,10 @@ import time
 
 import pytest
 
-from proxy.controllers import routes
 from proxy.controllers.registration import controller
 from proxy.dispatch.backends import RequestContext
 from proxy.model.admission import Review
+from proxy.sources import cluster as routes
 from proxy.validation import guard
 from tests.support.clock import until
 from tests.support.manifests import route, rule, webhook

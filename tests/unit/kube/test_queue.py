@@ -5,7 +5,7 @@ import pytest
 
 from proxy.kube.api import APIError
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
+from proxy.signals import Signal
 from tests.support.clock import on_fake_clock
 
 

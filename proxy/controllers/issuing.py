@@ -12,10 +12,6 @@ from datetime import UTC, datetime, timedelta
 
 from cachetools import TTLCache
 
-from proxy.certs import backend_secret
-from proxy.certs.backend_secret import BackendSecret, CAs, Contents
-from proxy.controllers.issuing import faults
-from proxy.controllers.issuing.trust import IssuedTrust, secret_path
 from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.api import API, MERGE_PATCH, APIError
 from proxy.kube.lists import Collection, pages
@@ -24,6 +20,9 @@ from proxy.model import names, wire
 from proxy.model.objects import Object
 from proxy.routing.route import Fault
 from proxy.routing.table import RouteTable
+from proxy.trust import backend_secret, faults
+from proxy.trust.backend_secret import BackendSecret, CAs, Contents
+from proxy.trust.issued import IssuedTrust, secret_path
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 import base64
 
-from proxy.controllers.ca_overlap import MAX_PREVIOUS, MAX_PREVIOUS_BYTES, succeeding
 from proxy.routing.route import Fault
 from proxy.routing.table import Trust
+from proxy.trust.overlap import MAX_PREVIOUS, MAX_PREVIOUS_BYTES, succeeding
 
 
 def pem(name, size=1):

@@ -7,9 +7,10 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from proxy.certs import backend_secret, pki, tls
-from proxy.certs.backend_secret import MAX_CAS, MAX_NAMES, BackendSecret
+from proxy.certs import pki, tls
 from proxy.model import wire
+from proxy.trust import backend_secret
+from proxy.trust.backend_secret import MAX_CAS, MAX_NAMES, BackendSecret
 from tests.support.issued import identity_in
 
 NOW = datetime.now(UTC)

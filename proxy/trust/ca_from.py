@@ -10,7 +10,6 @@ from cachetools import TTLCache
 
 from proxy.backend.errors import UntrustedError
 from proxy.backend.trust import trust_in
-from proxy.controllers.ca_overlap import succeeding
 from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.api import API, APIError
 from proxy.kube.queue import WorkQueue
@@ -19,6 +18,7 @@ from proxy.model.objects import ConfigMap, Secret
 from proxy.routing.route import PENDING, CASource, Fault, Route
 from proxy.routing.table import RouteTable, Trust
 from proxy.telemetry.calls import Call
+from proxy.trust.overlap import succeeding
 
 POLL_SECONDS = 60
 # While an object cannot be used, its tenant is probably mending it and waiting.

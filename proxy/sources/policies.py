@@ -3,13 +3,13 @@
 import logging
 from typing import NamedTuple
 
-from proxy.kube.signals import Signal
 from proxy.kube.watch import Key, Unusable
 from proxy.model import names, wire
 from proxy.model.objects import Metadata, Namespace
 from proxy.model.stored import PolicyStatus, StoredPolicy
 from proxy.routing.overrides import compile_stored_policy, unreadable_policy
 from proxy.routing.table import RouteTable
+from proxy.signals import Signal
 from proxy.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)

@@ -15,18 +15,17 @@ from typing import NamedTuple
 
 from cachetools import TTLCache
 
-from proxy.certs import backend_secret
-from proxy.certs.backend_secret import BackendSecret, CAs, Contents
-from proxy.controllers.issuing import faults
 from proxy.kube.api import API, APIError
 from proxy.kube.backoff import Backoff
 from proxy.kube.lists import Collection, Page
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.kube.watch import Key, Unusable, Watch
 from proxy.model import names
 from proxy.routing.route import ISSUED, Fault, Route
 from proxy.routing.table import RouteTable, Trust
+from proxy.signals import Signal
+from proxy.trust import backend_secret, faults
+from proxy.trust.backend_secret import BackendSecret, CAs, Contents
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,10 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from proxy.controllers.policies import cache
 from proxy.kube.api import API, APIError
 from proxy.kube.discovery import DiscoveryReader
 from proxy.kube.lists import Collection
 from proxy.kube.queue import WorkQueue
-from proxy.kube.signals import Signal
 from proxy.kube.watch import Key, Unusable, Watch
 from proxy.model import names, wire
 from proxy.model.discovery import Discovery
@@ -23,6 +21,8 @@ from proxy.model.stored import RouteStatus, StoredPolicy, StoredRoute, StoredSer
 from proxy.routing.offload import LARGE_JSON_BYTES, offload
 from proxy.routing.route import Fault, Route, compile_stored, unreadable_route
 from proxy.routing.table import RouteTable
+from proxy.signals import Signal
+from proxy.sources.policies import COLLECTION, PolicyCache
 from proxy.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ class ClusterSource:
         self.statuses: dict[Key, RouteStatus] = {}
         self.status_changed: Signal[[str]] = Signal()  # With the namespace.
         self.discovery_changed: Signal[[]] = Signal()
-        self.policies = cache.PolicyCache(table, metrics)
+        self.policies = PolicyCache(table, metrics)
         self._table, self._metrics = table, metrics
         self._reader = DiscoveryReader(api)
         self._reading, self._discovered = asyncio.Lock(), asyncio.Event()
@@ -77,7 +77,7 @@ class ClusterSource:
             # that applies their CRD before the right to list them would then stop every routed write.
             "WebhookRoutePolicies": Watch(
                 api,
-                policies := Collection(cache.COLLECTION),
+                policies := Collection(COLLECTION),
                 StoredPolicy,
                 self.policies.apply_policy,
                 watch_seconds,

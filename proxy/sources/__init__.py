@@ -1,0 +1,1 @@
+"""The caches that feed the route table, from a cluster or from files."""
