@@ -1,4 +1,4 @@
-# All but test-image and smoke need only make and Python 3.11 to 3.14. See docs/development.md.
+# All but test-image and smoke need only make and Python 3.11 to 3.14. See docs/internals/development.md.
 
 PYTHON ?= python3
 VENV := .venv

@@ -1,1 +1,1 @@
-"""Side-by-side measurements of the proxy. docs/performance.md states the method."""
+"""Side-by-side measurements of the proxy. docs/internals/performance.md states the method."""

@@ -1,4 +1,4 @@
-"""Run the benchmark. A run of every part rewrites the results in docs/performance.md."""
+"""Run the benchmark. A run of every part rewrites the results in docs/internals/performance.md."""
 
 import argparse
 import compileall

@@ -1,4 +1,4 @@
-"""The rows as a table, and the generated section of docs/performance.md."""
+"""The rows as a table, and the generated section of docs/internals/performance.md."""
 
 import os
 import platform
@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.benchmarks.chart import chart
 from tests.support.tools import ROOT, tool
 
-PAGE, CHART = ROOT / "docs" / "performance.md", ROOT / "docs" / "performance.svg"
+PAGE, CHART = ROOT / "docs/internals/performance.md", ROOT / "docs/internals/performance.svg"
 _START, _END = "<!-- results: written by `make bench` -->\n", "<!-- end of results -->\n"
 
 

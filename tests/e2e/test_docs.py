@@ -1,22 +1,19 @@
-"""The examples and the links in README.md and docs/."""
+"""The examples in README.md and docs/."""
 
 import ipaddress
 import json
 import re
 import textwrap
-from urllib.parse import unquote
 
 import pytest
 import yaml
 
 from proxy.model.route import WebhookRoute
 from tests.support import chart
+from tests.support.manual import FENCE, PAGES
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
-PAGES = {str(page.relative_to(ROOT)): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-
-_FENCE = re.compile(r"^( *)```(\w*)\n(.*?)^\1```$", re.M | re.S)
 _HEREDOC = re.compile(r"<<-? *['\"]?(\w+)['\"]?[^\n]*\n(.*?)^\1$", re.M | re.S)
 # What the shell would put in. This one is also base64, so that it can stand for a CA.
 _SUBSTITUTION, _SUBSTITUTE = re.compile(r"\$\(.*\)|\$\{\w+\}|\$[A-Z_]+"), "text"
@@ -25,7 +22,7 @@ _SUBSTITUTION, _SUBSTITUTE = re.compile(r"\$\(.*\)|\$\{\w+\}|\$[A-Z_]+"), "text"
 def examples():
     for name, page in PAGES.items():
         text = page.read_text()
-        for fence in _FENCE.finditer(text):
+        for fence in FENCE.finditer(text):
             language, block = fence[2], textwrap.dedent(fence[3])
             line = text.count("\n", 0, fence.start()) + 1
             if language in ("yaml", "yml"):
@@ -67,25 +64,3 @@ def test_an_example_is_valid(plane, example):
     for document in documents:
         assert "kind" in document, "show a whole object, or start chart values with `# values.yaml`"
         check_object(plane, document)
-
-
-def prose(page):
-    return _FENCE.sub("", page.read_text())
-
-
-def anchors(page):
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
-
-
-@pytest.mark.parametrize("name", PAGES)
-def test_relative_links_resolve(name):
-    page = PAGES[name]
-
-    def resolves(link):
-        path, _, anchor = unquote(link).partition("#")
-        target = page.parent / path if path else page
-        return target.exists() and (not anchor or anchor in anchors(target))
-
-    links = re.findall(r"\]\(([^)\s]+)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
-    assert [link for link in links if not re.match(r"\w+:", link) and not resolves(link)] == []

@@ -26,7 +26,7 @@ PANELS = [
     for panel in DASHBOARD["panels"]
     for target in panel.get("targets", ())
 ]
-MANUAL = (ROOT / "docs/monitoring.md").read_text()
+MANUAL = (ROOT / "docs/operating/monitoring.md").read_text()
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,4 @@
-"""The recipes of docs/operators.md, run by a user whose only right is the built-in `admin` role."""
+"""The recipes of docs/tenants/operators.md, run by a user whose only right is the built-in `admin` role."""
 
 import base64
 import os
@@ -26,7 +26,7 @@ RBAC = "rbac.authorization.k8s.io"
 
 
 def recipe(title):
-    page = (ROOT / "docs" / "operators.md").read_text()
+    page = (ROOT / "docs/tenants/operators.md").read_text()
     section = page.partition(f"\n## {title}\n")[2].partition("\n## ")[0]
     return re.findall(r"^```sh\n(.*?)^```$", section, re.M | re.S)
 

@@ -1,4 +1,4 @@
-"""docs/rollout.md and the CronJob of docs/scan.md, run from their own text with rights in one namespace."""
+"""The rollout page and its CronJob, run from their own text with rights in one namespace."""
 
 import os
 import re
@@ -47,7 +47,7 @@ def shell(tenant, tmp_path):
 
 def test_a_validating_and_a_mutating_webhook_go_from_audit_to_deny(tenant, blocks, shell):
     def step(heading, language="sh"):
-        return blocks("rollout.md", heading, language)
+        return blocks("tenants/rollout.md", heading, language)
 
     def labels(name):
         return tenant.api.get(tenant.path(f"configmaps/{name}")).ok()["metadata"].get("labels", {})
@@ -78,7 +78,7 @@ def test_a_validating_and_a_mutating_webhook_go_from_audit_to_deny(tenant, block
 
 def test_the_cron_jobs_service_account_can_scan_its_namespace(tenant, blocks, shell, tmp_path, monkeypatch):
     """There is no kubelet, so the command runs here, with the files and variables that a Pod would have."""
-    [manifests] = blocks("scan.md", "On a schedule", "yaml")
+    [manifests] = blocks("reference/scan.md", "On a schedule", "yaml")
     (tmp_path / "scan.yaml").write_text(manifests)
     shell("kubectl apply -f scan.yaml")
     tenant.create(config_map("legacy")).ok()

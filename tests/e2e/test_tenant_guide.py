@@ -18,7 +18,7 @@ from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
 GUIDE = "\n".join(
-    (ROOT / "docs" / page).read_text() for page in ("tenant-guide.md", "issued-certificates.md")
+    (ROOT / "docs" / page).read_text() for page in ("start/first-route.md", "tenants/backends.md")
 )
 
 

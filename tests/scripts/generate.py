@@ -10,7 +10,7 @@ from tests.support import chart
 from tests.support.tools import ROOT
 
 _KEEP = {"helm.sh/resource-policy": "keep"}
-_REFERENCE = "docs/webhookroute.md"
+_REFERENCE = "docs/reference/webhookroute.md"
 _REFERENCE_MARK = "<!-- From here on, generated from proxy/model by `make generate`. -->\n"
 
 

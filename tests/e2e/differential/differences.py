@@ -1,4 +1,4 @@
-"""The differences in docs/differences.md that a single request can show."""
+"""The differences in docs/reference/differences.md that a single request can show."""
 
 import json
 

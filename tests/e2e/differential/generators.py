@@ -1,6 +1,6 @@
 """Random batches. Each takes a seeded `Random` and the control plane.
 
-They keep clear of what docs/differences.md lists, so any difference that they find is a fault.
+They keep clear of what docs/reference/differences.md lists, so any difference that they find is a fault.
 """
 
 import json

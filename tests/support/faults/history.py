@@ -50,7 +50,7 @@ class Episode:
 
 @dataclass
 class History:
-    """These faults can open one of the windows in docs/architecture.md. `stale_seconds` is its bound."""
+    """These faults can open a window that the manual states. `stale_seconds` is its bound."""
 
     stale_seconds: float
     generations: list = field(default_factory=list)

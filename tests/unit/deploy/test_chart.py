@@ -335,7 +335,9 @@ def value_names(values, schema, prefix=""):
 
 def test_the_values_the_schema_and_the_manual_agree():
     schema = json.loads((CHART / "values.schema.json").read_text())
-    documented = dict(re.findall(r"^\| `([\w.]+)` \| (.*?) \|", (ROOT / "docs/chart.md").read_text(), re.M))
+    documented = dict(
+        re.findall(r"^\| `([\w.]+)` \| (.*?) \|", (ROOT / "docs/reference/chart.md").read_text(), re.M)
+    )
     defaults = dict(value_names(DEFAULT_VALUES, schema))
     assert documented.keys() == defaults.keys()
     quoted = {name: yaml.safe_load(text.strip("`")) for name, text in documented.items() if text[0] == "`"}
