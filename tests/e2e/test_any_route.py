@@ -3,7 +3,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.controllers.registration.render import Renderer
+from proxy.controllers.registration.entries import Renderer
 from proxy.model.configuration import COLLECTIONS
 from proxy.model.discovery import Discovery, Served
 from proxy.routing.policy import Policy

@@ -3,8 +3,8 @@
 from hypothesis import strategies as st
 
 from proxy.controllers.registration import packing
-from proxy.controllers.registration.subscribers import Basis, Subscribers
 from proxy.controllers.registration.subscriptions import subscriptions_of
+from proxy.controllers.registration.writer import Basis, Subscribers
 from proxy.model.discovery import Discovery, Served
 from proxy.model.objects import Metadata
 from proxy.model.route import RouteSpec

@@ -7,8 +7,7 @@ routes still say Ready. A replica that was ready then would tell Helm or a rollo
 import asyncio
 from collections.abc import Mapping
 
-from proxy.controllers.registration.controller import FULL, NOT_REGISTERED, REFUSED
-from proxy.controllers.registration.records import SETTLE_SECONDS
+from proxy.controllers.registration.controller import FULL, NOT_REGISTERED, REFUSED, SETTLE_SECONDS
 from proxy.kube.queue import WorkQueue
 from proxy.kube.watched import Watched
 from proxy.model.configuration import Configuration

@@ -4,7 +4,7 @@ import asyncio
 import copy
 import itertools
 
-from proxy.controllers.conversion.contest import CALM_SECONDS, LONGEST_WAIT
+from proxy.controllers.conversion.controller import CALM_SECONDS, LONGEST_WAIT
 from tests.support.certificates import identity
 from tests.support.clock import on_fake_clock, until
 from tests.support.memory_install import installed

@@ -10,8 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.controllers.registration import packing, subscriptions
-from proxy.controllers.registration.entries import DIRECT, Delivery
-from proxy.controllers.registration.render import Renderer
+from proxy.controllers.registration.entries import DIRECT, Delivery, Renderer
 from proxy.model.admission import Request, Resource
 from proxy.model.discovery import Discovery, Served
 from proxy.model.policy import PolicySpec

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.controllers.registration import packing
-from proxy.controllers.registration.render import Renderer
+from proxy.controllers.registration.entries import Renderer
 from proxy.model.admission import Request, Resource
 from proxy.model.webhook import LabelSelector
 from proxy.routing.selectors import selects, terms_of
