@@ -6,7 +6,7 @@ metadata:
   name: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     pod-security.kubernetes.io/enforce: restricted
     pod-security.kubernetes.io/warn: restricted
 ---
@@ -17,7 +17,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   maxUnavailable: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
@@ -32,7 +32,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -1004,7 +1004,7 @@ metadata:
   name: webhook-proxy
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   - apiGroups: [webhookproxy.dev]
     resources: [webhookroutes, webhookroutepolicies]
@@ -1041,7 +1041,7 @@ metadata:
   name: webhook-proxy-edit
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
@@ -1056,7 +1056,7 @@ metadata:
   name: webhook-proxy-view
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [webhookproxy.dev]
@@ -1069,7 +1069,7 @@ metadata:
   name: webhook-proxy
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
@@ -1086,7 +1086,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
   # RBAC cannot limit `create` by name.
   - apiGroups: [coordination.k8s.io]
@@ -1116,7 +1116,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -1133,7 +1133,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   selector:
     app.kubernetes.io/name: webhook-proxy
@@ -1152,7 +1152,7 @@ metadata:
   namespace: "webhook-proxy"
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   replicas: 2
   minReadySeconds: 5
@@ -1168,7 +1168,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: webhook-proxy
-        app.kubernetes.io/version: 0.2.0
+        app.kubernetes.io/version: 0.3.0
     spec:
       serviceAccountName: webhook-proxy
       # The Service's link variables would set WEBHOOK_PROXY_PORT, which is the variable for --port.
@@ -1201,7 +1201,7 @@ spec:
           whenUnsatisfiable: ScheduleAnyway
       containers:
         - name: webhook-proxy
-          image: "webhook-proxy:0.2.0"
+          image: "webhook-proxy:0.3.0"
           imagePullPolicy: IfNotPresent
           terminationMessagePolicy: FallbackToLogsOnError
           securityContext:
@@ -1270,7 +1270,7 @@ metadata:
   name: 0-webhook-proxy
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 # The proxy fills in `webhooks`. With the field absent here, an upgrade leaves it alone.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1279,7 +1279,7 @@ metadata:
   name: 0-webhook-proxy
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1287,7 +1287,7 @@ metadata:
   name: webhook-proxy-guard
   labels:
     app.kubernetes.io/name: webhook-proxy
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: "0.3.0"
 webhooks:
   - name: guard.webhookproxy.dev
     # The proxy fills in `caBundle`.

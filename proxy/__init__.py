@@ -1,3 +1,3 @@
 """Namespaced admission and conversion webhooks for Kubernetes. This package offers no Python API."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

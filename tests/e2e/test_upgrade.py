@@ -14,7 +14,15 @@ from tests.support.definitions import CRDS
 from tests.support.installation import GUARD, SECRET, conditions_of
 from tests.support.releases import stored_objects
 from tests.support.releases.deployment import Deployment, manifests_of
-from tests.support.releases.estate import RELEASED_AFTER, RELEASED_BEFORE, TAKEN, VALUES, Estate
+from tests.support.releases.estate import (
+    ISSUED_SECRET,
+    POLICY,
+    RELEASED_AFTER,
+    RELEASED_BEFORE,
+    TAKEN,
+    VALUES,
+    Estate,
+)
 from tests.support.releases.stream import Stream
 from tests.support.releases.table import CURRENT, RELEASES, Release
 from tests.support.waiting import eventually
@@ -48,7 +56,7 @@ def journey(request, tmp_path_factory):
     with ExitStack() as stack:
         plane = stack.enter_context(ControlPlane(tmp_path_factory.mktemp("plane")))
         deployment = stack.enter_context(Deployment(plane, manifests))
-        estate = stack.enter_context(Estate(plane))
+        estate = stack.enter_context(Estate(plane, release))
         if old:
             deployment.roll_to(old)
             estate.populate(old)
@@ -133,8 +141,10 @@ def test_routes_keep_their_specs_and_never_stop_being_ready(journey, later):
             assert ready["lastTransitionTime"] == conditions_of(before)["Ready"]["lastTransitionTime"]
 
 
-def test_the_certificate_secret_keeps_its_data(journey, later):
-    assert holds(later[SECRET]["data"], journey.installed[SECRET]["data"])
+def test_the_certificate_secrets_keep_their_data_and_a_policy_its_spec(journey, later):
+    for path, part in ((SECRET, "data"), (ISSUED_SECRET, "data"), (POLICY, "spec")):
+        if path in journey.installed:
+            assert holds(later[path][part], journey.installed[path][part])
 
 
 def test_a_taken_crd_stays_taken_and_remembers_its_own_conversion(journey, later):

@@ -52,6 +52,13 @@ def node_modules(package, version):
     return _installed(directory, command) / "node_modules"
 
 
+def python_package(requirement):
+    """The directory, for PYTHONPATH, that holds a package which is kept out of this environment."""
+    directory = f"{requirement.replace('==', '-')}-{sys.implementation.cache_tag}"
+    command = [sys.executable, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--upgrade"]
+    return _installed(directory, [*command, "--no-deps", "--target", CACHE / directory, requirement])
+
+
 def _installed(directory, command):
     prefix = CACHE / directory
     CACHE.mkdir(exist_ok=True)

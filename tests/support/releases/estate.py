@@ -4,12 +4,12 @@ import base64
 import subprocess
 from contextlib import ExitStack
 
-from tests.support import manifests
+from tests.support import issued, manifests
 from tests.support.backend import allow, deny
 from tests.support.control_plane import PROXY
 from tests.support.definitions import CRDS, define_orders, order, version
-from tests.support.installation import GUARD, MUTATING, SECRET, VALIDATING, wait_for_reason
-from tests.support.manifests import BACKEND_PORT, config_map, webhook
+from tests.support.installation import GUARD, MUTATING, SECRET, VALIDATING, entries_for, wait_for_reason
+from tests.support.manifests import BACKEND_PORT, config_map, rule, webhook
 from tests.support.tenant import Tenant
 from tests.support.waiting import eventually
 
@@ -19,13 +19,16 @@ TAKEN, RELEASED_BEFORE, RELEASED_AFTER = ALL_CRDS = tuple(
 )
 VALUES = {"shutdownDelay": 1, "conversion": [{"crd": crd, "defaultNamespace": "shop"} for crd in ALL_CRDS]}
 DENIAL = "the policy forbids it"
+POLICY = "/apis/webhookproxy.dev/v1alpha1/webhookroutepolicies/no-secrets"
+ISSUED_SECRET = f"/api/v1/namespaces/issued/secrets/{issued.NAME}"
 
 
 class Estate:
     """Use as a context manager, which makes all that needs no proxy: all but the routes."""
 
-    def __init__(self, plane):
+    def __init__(self, plane, release):
         self.plane, self.api = plane, plane.api
+        self._since_0_2 = release.version != "0.1.0"  # It brought policies, issued certificates and health.
         self._stack = ExitStack()
 
     def __enter__(self):
@@ -33,6 +36,10 @@ class Estate:
             self._stack.enter_context(Tenant(self.plane, name)) for name in ("inline", "referring", "shop")
         ]
         self.inline, self.referring, self.shop = self.tenants
+        self.issued = None
+        if self._since_0_2:
+            self.issued = self._stack.enter_context(Tenant(self.plane, "issued"))
+            self.tenants.append(self.issued)
         self.newcomer = self._stack.enter_context(Tenant(self.plane, "newcomer"))
         for tenant in (*self.tenants, self.newcomer):
             tenant.backend.behaviours |= {"/policy": _policy, "/convert": _convert}
@@ -65,10 +72,29 @@ class Estate:
         self.shop.route(conversion=[{"crd": TAKEN, "path": "/convert"}], wait=False)
         for crd in (RELEASED_BEFORE, RELEASED_AFTER):
             self.shop.route(crd, conversion=[{"crd": crd, "path": "/convert"}], wait=False)
+        if self.issued:
+            self._populate_policy_and_issued()
         for tenant in self.tenants:
             for route in self.api.get(tenant.routes).ok()["items"]:
                 tenant.wait_for(route["metadata"]["name"])
+                if self._since_0_2:
+                    tenant.wait_for(route["metadata"]["name"], "BackendHealthy")
         self.release(build, RELEASED_BEFORE)
+
+    def _populate_policy_and_issued(self):
+        """The route covers Secrets, which the policy then takes away from it."""
+        hook = webhook("/policy", rule("configmaps secrets"))
+        self.issued.route(backend=issued.ISSUED, validating=[hook], wait=False)
+        self.serve_issued_certificate()
+        selecting = {"kubernetes.io/metadata.name": "issued"}
+        policy = manifests.policy("no-secrets", selecting, excludeResources=["secrets"])
+        self.api.post(POLICY.rpartition("/")[0], policy).ok()
+        eventually(lambda: self.api.get(POLICY).ok().get("status"))
+        wait_for_reason(self.issued, "ResolvedRefs", "ExcludedResource")
+        eventually(lambda: any("matchConditions" in entry for entry in entries_for(self.issued)))
+
+    def serve_issued_certificate(self):
+        issued.restart_with(self.issued.backend, issued.secret_of(self.issued))
 
     def release(self, build, crd):
         kubeconfig = self.plane.kubeconfig(token=self.plane.token())
@@ -83,6 +109,7 @@ class Estate:
     def stored(self):
         """Every object that the proxy writes to, but the Lease, by its URL path."""
         paths = [SECRET, GUARD, VALIDATING, MUTATING, *(f"{CRDS}/{crd}" for crd in ALL_CRDS)]
+        paths += [ISSUED_SECRET, POLICY] if self.issued else []
         found = {path: self.api.get(path).ok() for path in paths}
         for tenant in self.tenants:
             for route in self.api.get(tenant.routes).ok()["items"]:
@@ -100,21 +127,30 @@ class Estate:
             through = self.shop.create(sent).ok()["spec"]["through"]
             assert {"v1", "v2"} <= set(through), through
 
-        return {
+        writes = {
             "caBundle": lambda: self.inline.create(config_map(labels={"permitted": "yes"})).ok(),
             "caFrom and a mutation": mutated,
             "conversion": converted,
             "guard": lambda: self._try_route().ok(),
         }
+        if self.issued:
+            writes["excluded by a policy"] = lambda: self._write_excluded().ok()
+        return writes
 
     def forbidden_writes(self):
         """By name, functions that make a write and return the response, and a part of the right refusal."""
         forbidden = {"forbidden": "yes"}
-        return {
+        writes = {
             "caBundle": (lambda: self.inline.create(config_map(labels=forbidden)), DENIAL),
             "caFrom": (lambda: self.referring.create(config_map(labels=forbidden)), DENIAL),
             "guard": (lambda: self._try_route(caBundle=base64.b64encode(b"no CA").decode()), "caBundle"),
         }
+        if self.issued:
+            writes["issueCertificate"] = (lambda: self.issued.create(config_map(labels=forbidden)), DENIAL)
+        return writes
+
+    def _write_excluded(self):
+        return self.issued.create(config_map(labels={"forbidden": "yes"}) | {"kind": "Secret", "data": {}})
 
     def _try_route(self, **backend):
         route = self.inline.manifest("trial", backend, validating=[webhook("/allow")])

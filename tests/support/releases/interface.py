@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.installation import SECRET
 from tests.support.manifests import webhook
+from tests.support.waiting import eventually
 
 # No setting takes this. As a host's name it is too long to be looked up, and as a file's it names none.
 _UNUSABLE = "X" * 70
@@ -73,6 +74,8 @@ def metrics(proxy, tenant):
     """Each metric with its type, its labels, and their values where those are a fixed set."""
     tenant.route(validating=[webhook("/allow")], mutating=[webhook("/label")])
     tenant.create().ok()  # A route's series appear with its first call.
+    if "canary_result" in proxy.health.get("/metrics").text:  # It has no series before its first dry run.
+        eventually(lambda: proxy.metric("canary_result", outcome="passed"))
     facts = set()
     for family in text_string_to_metric_families(proxy.health.get("/metrics").text):
         for sample in family.samples:

@@ -1,4 +1,4 @@
-"""The format of the certificate Secret's data, and new keys in that format. No key is ever recorded."""
+"""The format of a certificate Secret's data, and new keys in that format. No key is ever recorded."""
 
 import base64
 import re
@@ -27,13 +27,13 @@ def generate(formats):
     """A Secret's data, of which `format_of` gives `formats`."""
     data, keys = {}, {}
     for name in ("ca", "tls"):
-        wanted = formats[f"{name}.key"]
+        wanted = formats.get(f"{name}.key", formats["tls.key"])  # An issued Secret keeps no CA's key.
         keys[name] = ec.generate_private_key(getattr(ec, wanted["curve"].upper())())
         data[f"{name}.key"] = keys[name].private_bytes(
             serialization.Encoding.PEM, _KEY_FORMATS[wanted["label"]], serialization.NoEncryption()
         )
         data[f"{name}.crt"] = _issue(formats[f"{name}.crt"], keys[name].public_key(), keys["ca"])
-    return {name: base64.b64encode(pem).decode() for name, pem in data.items()}
+    return {name: base64.b64encode(pem).decode() for name, pem in data.items() if name in formats}
 
 
 def _key_format(pem):

@@ -1,5 +1,6 @@
 """The releases that the current code stays compatible with, and the code of each."""
 
+import os
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from tests.support.proxy import COMMAND
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, python_package
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Build:
 class Release:
     version: str
     commit: str
+    own_packages: tuple = ()  # Those that it imports and the current code does not, pinned.
 
     @property
     def recordings(self):
@@ -40,10 +42,11 @@ class Release:
             return False
 
     def check_out(self, directory):
-        """It runs on this environment's packages, so one that only a release needs stays in `dev`."""
+        """It runs on its own packages, which are installed now, and otherwise on this environment's."""
         archive = _git("archive", self.commit, "proxy", "crds", "deploy", check=True).stdout
         subprocess.run(["tar", "-x", "-C", directory], input=archive, check=True)
-        python = ("env", f"PYTHONPATH={directory}", sys.executable, "-P")
+        paths = os.pathsep.join(map(str, [directory, *map(python_package, self.own_packages)]))
+        python = ("env", f"PYTHONPATH={paths}", sys.executable, "-P")
         found = subprocess.check_output([*python, "-c", "import proxy; print(proxy.__file__)"], text=True)
         assert Path(found.strip()).is_relative_to(directory), f"the installed package hides {self}"
         return Build(directory, (*python, "-m", "proxy"))
@@ -53,7 +56,8 @@ CURRENT = Build(ROOT, (COMMAND,))
 
 # After adding a row, run `python -m tests.scripts.record VERSION`.
 RELEASES = [
-    Release("0.1.0", "06baf41cfe50664c541d7943712f6efcd41caeb5"),
+    Release("0.1.0", "06baf41cfe50664c541d7943712f6efcd41caeb5", ("cel-expr-python==0.1.4",)),
+    Release("0.2.0", "819deeb274da76e5d5c534881eda10a1b8204222"),
 ]
 
 

@@ -1,13 +1,9 @@
 """A stored route stays in force: what the first release's CEL runtime accepted still compiles."""
 
-from random import Random
-
 import pytest
-from cel_expr_python import cel as runtime
-from cel_expr_python.ext import ext_lists, ext_optional, ext_strings
 
 from proxy.cel import language
-from tests.support.random_expressions import Expressions
+from tests.support.releases.table import RELEASES
 
 REQUEST = {"resource": {}, "uid": "1", "object": {"a-b": 1, "items": [2, 1, 2]}}
 
@@ -32,20 +28,6 @@ def test_what_only_the_first_release_accepted_is_still_true(text):
 
 
 def test_whatever_the_first_runtime_compiles_is_not_refused():
-    environment = runtime.NewEnv(
-        variables=dict.fromkeys(("object", "oldObject", "request"), runtime.Type.DYN),
-        extensions=[ext_strings.ExtStrings(), ext_lists.ExtLists(), ext_optional.ExtOptional()],
-    )
-    random = Random(1)
-    expressions, accepted = Expressions(random), []
-    for _ in range(3000):
-        # Without `dyn`, and beside a value of any type, much of it is at the edge of what type-checks.
-        other = random.choice(["null", "1", "'a'", "[]", "object"])
-        text = f"{expressions.any().replace('dyn(', '(')} == {other}"
-        try:
-            environment.compile(text)
-        except RuntimeError:
-            continue
-        accepted.append(text)
+    accepted = RELEASES[0].recorded("expressions.yaml")
     assert len(accepted) > 300
     assert {text: problem for text in accepted if (problem := language.problem(text))} == {}
