@@ -12,6 +12,7 @@ import aiofastnet
 import uvloop
 
 from proxy import __version__
+from proxy.budgets.budget import Budgets
 from proxy.cel.workers import Workers
 from proxy.certs import pki, tls
 from proxy.certs.files import CertificateFiles, ca_bundle
@@ -86,6 +87,7 @@ class _Replica:
     async def _wire(self, stack: AsyncExitStack, port: socket.socket) -> tuple[Manager, Listener]:
         settings, metrics = self._settings, self._metrics
         table = RouteTable(settings.policy())
+        budgets = Budgets(table.policy)
         backends = Backends(table, Memory(settings.max_total_buffered_bytes), not settings.no_breakers)
         call_metrics = CallMetrics(table, metrics)
         conditions = MatchConditions(table, backends, Workers(settings.condition_workers))
@@ -93,7 +95,7 @@ class _Replica:
         jobs.append(CAOverlapController(table).run)
         if settings.client_ca:
             jobs.append(CertificateFiles([settings.client_ca], ca_bundle, self._use_client_ca).run)
-        source = await self._open_source(stack, Parts(table, metrics, conditions, self._use_pair))
+        source = await self._open_source(stack, Parts(table, budgets, metrics, conditions, self._use_pair))
         self._is_current = source.is_current
         observe = calls.all_of(call_metrics.observe, CallLog().observe, *source.observers)
         admission, conversion = (

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from proxy.budgets.budget import Budgets
 from proxy.certs.tls import KeyPair
 from proxy.dispatch.conditions import MatchConditions
 from proxy.model.pruning import Version
@@ -15,6 +16,7 @@ from proxy.telemetry.metrics import Metrics
 
 class Parts(NamedTuple):
     table: RouteTable
+    budgets: Budgets
     metrics: Metrics
     conditions: MatchConditions
     use_certificate: Callable[[KeyPair], None]

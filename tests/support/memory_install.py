@@ -4,6 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager
 from unittest import mock
 
+from proxy.budgets.budget import Budgets
 from proxy.cel.workers import Workers
 from proxy.controllers.health import route_probes
 from proxy.dispatch.backends import Backends
@@ -29,7 +30,8 @@ class Replica:
         settings = Settings(**settings)
         self.link, self.table, self.certificates = Link(cluster), RouteTable(settings.policy()), []
         conditions = MatchConditions(self.table, Backends(self.table), Workers(1))
-        parts = Parts(self.table, Metrics(), conditions, self.certificates.append)
+        self.budgets = Budgets(self.table.policy)
+        parts = Parts(self.table, self.budgets, Metrics(), conditions, self.certificates.append)
         self.source = source = Cluster(self.link.api, settings, parts).source()
         self.manager = Manager(source.caches, [source.certificate, *source.checks], source.leader)
         self.task = asyncio.create_task(self.manager.run())

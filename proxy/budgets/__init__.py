@@ -1,0 +1,1 @@
+"""What a namespace may use, and whose turn it is."""
