@@ -1169,6 +1169,12 @@ spec:
       labels:
         app.kubernetes.io/name: webhook-proxy
         app.kubernetes.io/version: 0.3.0
+        istio.io/dataplane-mode: none
+        kuma.io/sidecar-injection: disabled
+        sidecar.istio.io/inject: "false"
+      annotations:
+        consul.hashicorp.com/connect-inject: "false"
+        linkerd.io/inject: disabled
     spec:
       serviceAccountName: webhook-proxy
       # The Service's link variables would set WEBHOOK_PROXY_PORT, which is the variable for --port.
@@ -1219,7 +1225,7 @@ spec:
           args:
             - serve
             - --namespace=webhook-proxy
-            - "--host=0.0.0.0"
+            - "--host=::"
             - --log-level=info
             - --shutdown-delay=5
             - --condition-workers=3
@@ -1312,3 +1318,50 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 10
     admissionReviewVersions: [v1]
+---
+# By default all ServiceAccounts share one priority level, which a tenant can fill with writes that wait for
+# its own webhook. The proxy would then lose its Lease, and the guard could not check anybody's rights.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: webhook-proxy
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  priorityLevelConfiguration:
+    name: workload-high
+  matchingPrecedence: 1000
+  distinguisherMethod:
+    type: ByNamespace
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: webhook-proxy
+            namespace: "webhook-proxy"
+      # All but the writes of Events. Those can wait for a tenant's webhook, and would hold this level's seats.
+      resourceRules:
+        - verbs: [get, list, watch]
+          apiGroups: ["*"]
+          resources: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+        - verbs: ["*"]
+          apiGroups:
+            - admissionregistration.k8s.io
+            - apiextensions.k8s.io
+            - authentication.k8s.io
+            - authorization.k8s.io
+            - coordination.k8s.io
+            - webhookproxy.dev
+          resources: ["*"]
+          namespaces: ["*"]
+          clusterScope: true
+        - verbs: ["*"]
+          apiGroups: [""]
+          resources: [secrets]
+          namespaces: ["*"]
+      nonResourceRules:
+        - verbs: [get]
+          nonResourceURLs: ["*"]

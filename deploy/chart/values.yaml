@@ -15,8 +15,8 @@ image:
 # Such as [{name: registry-login}].
 imagePullSecrets: []
 
-# The address that both ports bind. Use "::" where Pods have IPv6 addresses.
-host: 0.0.0.0
+# The address that every port binds. "::" is every IPv6 and IPv4 address.
+host: "::"
 # The ports that a replica binds. The Service's stay 9443 and 8080.
 ports:
   https: 9443
@@ -122,11 +122,17 @@ topologySpreadConstraints:
     labelSelector:
       matchLabels:
         app.kubernetes.io/name: webhook-proxy
+# These win over the labels and annotations that keep the Pods out of service meshes.
 podLabels: {}
 podAnnotations: {}
 # Merged over settings that meet the restricted Pod Security level. Those name no user, so that OpenShift can.
 podSecurityContext: {}
 securityContext: {}
+
+# Keeps the proxy's requests out of the priority level that tenants' ServiceAccounts share.
+flowSchema:
+  enabled: true
+  priorityLevel: workload-high
 
 podDisruptionBudget:
   enabled: true

@@ -40,8 +40,8 @@ class Settings(BaseSettings):
     routes: Path | None = None
     """Use no cluster, and read routes from this file or directory."""
 
-    host: str = "0.0.0.0"
-    """The address that both ports bind."""
+    host: str = "::"
+    """The address that every port binds. :: is every IPv6 and IPv4 address."""
     port: _Port = names.SERVICE_PORT
     """The HTTPS port for reviews. 0 picks a free one."""
     metrics_port: _Port = 8080

@@ -22,12 +22,19 @@ _LAST_REQUESTS_SECONDS = 0.5
 
 
 def bind(host: str, port: int, reuse_port: bool) -> socket.socket:
-    """Claim the port without listening yet: a replica takes no connection before it is ready."""
+    """Claim the port without listening yet: a replica takes no connection before it is ready.
+
+    The host "::" stands for every address of both families, or of IPv4 where the kernel has no IPv6.
+    """
+    if host == "::" and not socket.has_dualstack_ipv6():
+        host = "0.0.0.0"
     family, kind, protocol, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
     claimed = socket.socket(family, kind, protocol)
     try:
         claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         claimed.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, reuse_port)
+        if family == socket.AF_INET6:
+            claimed.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         claimed.bind(address)
     except OSError:
         claimed.close()

@@ -15,7 +15,7 @@ CHART = ROOT / "deploy" / "chart"
 FULL_VALUES = {
     "image": {"repository": "registry.example.com/webhook-proxy", "digest": "sha256:" + "a" * 64},
     "imagePullSecrets": [{"name": "registry-login"}],
-    "host": "::",
+    "host": "0.0.0.0",
     "logLevel": "debug",
     "shutdownDelay": 20,
     "extraArgs": ["--lease-duration=30"],
@@ -47,6 +47,7 @@ FULL_VALUES = {
     },
     "podLabels": {"team": "platform"},
     "podAnnotations": {"example.com/scrape": "true"},
+    "flowSchema": {"priorityLevel": "leader-election"},
     "autoscaling": {"enabled": True},
     "networkPolicy": {
         "enabled": True,

@@ -78,6 +78,20 @@ webhook-proxy-serving
 {{- toJson $names }}
 {{- end }}
 
+{{/*
+The labels and the annotations of every Pod. They keep it out of service meshes, whose proxy would hide the
+callers' addresses, might demand a certificate that the API server lacks, and would keep a hook from ending.
+*/}}
+{{- define "webhook-proxy.podLabels" -}}
+{{- $optOut := dict "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" "kuma.io/sidecar-injection" "disabled" }}
+{{- mergeOverwrite $optOut (.Values.podLabels | default dict) | toYaml }}
+{{- end }}
+
+{{- define "webhook-proxy.podAnnotations" -}}
+{{- $optOut := dict "linkerd.io/inject" "disabled" "consul.hashicorp.com/connect-inject" "false" }}
+{{- mergeOverwrite $optOut (.Values.podAnnotations | default dict) | toYaml }}
+{{- end }}
+
 {{/* What the server's Pods and the hooks' Pods share. */}}
 {{- define "webhook-proxy.pod" -}}
 serviceAccountName: webhook-proxy

@@ -25,11 +25,9 @@ spec:
   template:
     metadata:
       labels:
-        {{- merge (include "webhook-proxy.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+        {{- merge (include "webhook-proxy.labels" . | fromYaml) (include "webhook-proxy.podLabels" . | fromYaml) | toYaml | nindent 8 }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "webhook-proxy.podAnnotations" . | nindent 8 }}
     spec:
       {{- include "webhook-proxy.pod" . | nindent 6 }}
       {{- if .Values.hostNetwork }}

@@ -32,11 +32,9 @@ spec:
     metadata:
       # Not the server's name, or its Service and its disruption budget would count this Pod.
       labels:
-        {{- merge (dict "app.kubernetes.io/name" "webhook-proxy-release") .Values.podLabels | toYaml | nindent 8 }}
-      {{- with .Values.podAnnotations }}
+        {{- merge (dict "app.kubernetes.io/name" "webhook-proxy-release") (include "webhook-proxy.podLabels" . | fromYaml) | toYaml | nindent 8 }}
       annotations:
-        {{- toYaml . | nindent 8 }}
-      {{- end }}
+        {{- include "webhook-proxy.podAnnotations" . | nindent 8 }}
     spec:
       {{- include "webhook-proxy.pod" . | nindent 6 }}
       restartPolicy: Never

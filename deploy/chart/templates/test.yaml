@@ -7,10 +7,10 @@ metadata:
   namespace: {{ include "webhook-proxy.namespace" . | quote }}
   # Not the server's name, or its Service and its disruption budget would count this Pod.
   labels:
-    {{- merge (dict "app.kubernetes.io/name" "webhook-proxy-test") .Values.podLabels | toYaml | nindent 4 }}
+    {{- merge (dict "app.kubernetes.io/name" "webhook-proxy-test") (include "webhook-proxy.podLabels" . | fromYaml) | toYaml | nindent 4 }}
   annotations:
     {{- $hook := dict "helm.sh/hook" "test" "helm.sh/hook-delete-policy" "before-hook-creation" }}
-    {{- merge $hook .Values.podAnnotations | toYaml | nindent 4 }}
+    {{- merge $hook (include "webhook-proxy.podAnnotations" . | fromYaml) | toYaml | nindent 4 }}
 spec:
   {{- include "webhook-proxy.pod" . | nindent 2 }}
   restartPolicy: Never

@@ -75,7 +75,7 @@ def test_the_default_values_are_the_defaults_of_the_command(default):
 def test_values_reach_the_command(full):
     defaults = dict(settings.Settings())
     assert {name: value for name, value in settings_of(full) if value != defaults[name]} == {
-        "host": "::",
+        "host": "0.0.0.0",
         "port": 10260,
         "metrics_port": 10261,
         "log_level": "debug",
@@ -161,6 +161,19 @@ def test_additions_to_the_pod_keep_what_the_chart_sets(default, full):
     assert pod_spec(full[DEPLOYMENT])["dnsPolicy"] == "Default"
 
 
+def test_the_pods_stay_out_of_service_meshes_unless_the_values_say_otherwise(default):
+    metadata = default[DEPLOYMENT]["spec"]["template"]["metadata"]
+    assert metadata["labels"]["sidecar.istio.io/inject"] == "false"
+    assert metadata["labels"]["istio.io/dataplane-mode"] == "none"
+    assert metadata["annotations"]["linkerd.io/inject"] == "disabled"
+    meshed = render({"podLabels": {"sidecar.istio.io/inject": "true"}})[DEPLOYMENT]
+    assert meshed["spec"]["template"]["metadata"]["labels"]["sidecar.istio.io/inject"] == "true"
+
+
+def test_the_flow_schema_can_be_left_out(default):
+    assert default.keys() - render({"flowSchema": {"enabled": False}}).keys() == {"FlowSchema/webhook-proxy"}
+
+
 def test_no_user_is_fixed_so_that_openshift_can_choose_one(default):
     for part in (pod_spec, container):
         assert (
@@ -172,6 +185,7 @@ def test_the_values_of_an_earlier_release_give_the_defaults_of_this_one(default)
     """That is what `helm upgrade --reuse-values` renders with."""
     later = ["ports", "hostNetwork", "dnsPolicy", "webhookConfigurations", "backendCertificates"]
     later += ["extraEnv", "extraVolumes", "extraVolumeMounts", "podSecurityContext", "securityContext"]
+    later += ["flowSchema"]
     assert render(dict.fromkeys(later)) == default
 
 
