@@ -10,7 +10,7 @@ from proxy.certs import pki, tls
 from proxy.certs.files import CertificateFiles, ca_bundle, key_pair
 from proxy.certs.rotation import CARotation
 from proxy.certs.self_issued import SelfIssued, hostname
-from proxy.controllers.canary.controller import CanaryController
+from proxy.controllers.canary import CanaryController
 from proxy.controllers.conversion import crds
 from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.events import Events

@@ -29,6 +29,7 @@ from proxy.runtime.manager import Job, Manager, Stage
 from proxy.runtime.on_files import open_files
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
+from proxy.server.connections import Connections
 from proxy.server.health import serve_health
 from proxy.server.listener import Listener, bind
 from proxy.server.reviews import Reviews
@@ -104,7 +105,7 @@ class _Replica:
         )
         tracer = stack.enter_context(tracing.from_environment())
         reviews = Reviews(admission, conversion, source.guard, metrics, source.is_current, tracer)
-        listener = Listener(port, reviews, settings.max_connection_age)
+        listener = Listener(port, Connections(reviews.handle, settings.max_connection_age))
         listening = Stage([lambda: self._listen(listener, port)], {"the port": self._listening})
         return Manager(
             [Stage(jobs), *source.caches], [source.certificate, listening, *source.checks], source.leader

@@ -6,6 +6,7 @@ proxy never closes an idle one for its age: a review might be on its way, and wo
 """
 
 import asyncio
+import logging
 import math
 import random
 import time
@@ -13,11 +14,24 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
-from proxy.server.http_log import http_log
+log = logging.getLogger(__name__)
 
 # aiohttp stops reading at twice this. It holds no more of a body that is yet to be counted against a budget.
 _READ_AHEAD_BYTES = 1024 * 1024
+
+
+def _unless_malformed(record: logging.LogRecord) -> bool:
+    """Left alone, aiohttp logs broken HTTP with a traceback and the bytes that it read."""
+    if record.exc_info and isinstance(record.exc_info[1], HttpProcessingError | web.RequestPayloadError):
+        log.warning("request refused", extra={"cause": "the request is not valid HTTP/1.1"})
+        return False
+    return True
+
+
+http_log = logging.getLogger("aiohttp.server")
+http_log.addFilter(_unless_malformed)
 
 
 class Connections(web.Server):

@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from proxy.server.http_log import http_log
+from proxy.server.connections import http_log
 from proxy.telemetry.metrics import Metrics
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"

@@ -8,15 +8,15 @@ import ssl
 import aiofastnet
 
 from proxy.certs import tls
-from proxy.dispatch.budgets import HANDSHAKES_PER_TURN
 from proxy.server.connections import Connections
 from proxy.server.intake import MAX_SECONDS
-from proxy.server.reviews import Reviews
 
 log = logging.getLogger(__name__)
 
 HANDSHAKE_SECONDS = 10  # As long as the API server's client waits for one.
 _BACKLOG = 1024
+# A handshake takes about a millisecond. Reviews are served between each few of a burst.
+_ACCEPTS_AT_ONCE = 4
 # A connection that was accepted just before the port closed still has to send its request.
 _LAST_REQUESTS_SECONDS = 0.5
 
@@ -46,8 +46,8 @@ class Listener:
     """Accepts connections itself. An asyncio server is bound to one certificate, and replacing the server
     would abort the handshakes that are under way."""
 
-    def __init__(self, claimed: socket.socket, reviews: Reviews, max_age: float) -> None:
-        self._socket, self._server = claimed, Connections(reviews.handle, max_age)
+    def __init__(self, claimed: socket.socket, connections: Connections) -> None:
+        self._socket, self._connections = claimed, connections
         self._loop = asyncio.get_running_loop()
         self._context: ssl.SSLContext | None = None
         self._handshakes: set[asyncio.Task[None]] = set()
@@ -64,19 +64,19 @@ class Listener:
         """Keep serving while the Service forgets this replica, then finish what is in flight."""
         if self._context is None:
             return
-        self._server.draining = True
+        self._connections.draining = True
         await asyncio.sleep(delay)
         self._loop.remove_reader(self._socket.fileno())
         self._accept(_BACKLOG)  # Closing would reset those that are queued.
         self._socket.close()
         await asyncio.gather(*self._handshakes)
         await asyncio.sleep(_LAST_REQUESTS_SECONDS)
-        self._server.pre_shutdown()
-        await self._server.shutdown(MAX_SECONDS)
+        self._connections.pre_shutdown()
+        await self._connections.shutdown(MAX_SECONDS)
 
     def _watch_port(self) -> None:
         if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket.fileno(), self._accept, HANDSHAKES_PER_TURN)
+            self._loop.add_reader(self._socket.fileno(), self._accept, _ACCEPTS_AT_ONCE)
 
     def _accept(self, count: int) -> None:
         for _ in range(count):
@@ -97,7 +97,7 @@ class Listener:
         try:
             await aiofastnet.connect_accepted_socket(
                 self._loop,
-                self._server,
+                self._connections,
                 accepted,
                 ssl=self._context,
                 ssl_handshake_timeout=HANDSHAKE_SECONDS,

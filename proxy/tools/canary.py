@@ -4,7 +4,7 @@ import asyncio
 import time
 from pathlib import Path
 
-from proxy.controllers.canary.probe import probe
+from proxy.controllers.canary import probe
 from proxy.kube.api import API, APIError, ConfigurationError, connect_as_kubectl
 from proxy.model import names
 from proxy.model.canary import Result

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from proxy.controllers.canary.controller import CONFIRM_SECONDS, INTERVAL_SECONDS
+from proxy.controllers.canary import CONFIRM_SECONDS, INTERVAL_SECONDS
 from proxy.model import canary
 from tests.support.clock import on_fake_clock, until
 from tests.support.manifests import namespace, policy, webhook

@@ -1,4 +1,4 @@
-"""One proof of the path from the API server to the proxy.
+"""The canary: a proof that the API server reaches the proxy, which the leader repeats and publishes.
 
 The write is a dry run of a WebhookRoute, because the guard is the one webhook that is registered with no
 route, and no tenant can see it. It crosses all that a routed write does: the Service, the network, TLS in
@@ -6,7 +6,10 @@ both directions, and a replica's knowledge of the routes. Only `clientConfig` is
 entries are then compared with the guard, whose `clientConfig` has just been shown to work.
 """
 
-from collections.abc import Mapping
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,15 +17,75 @@ from msgspec.structs import replace
 from proxy.certs import tls
 from proxy.controllers.registration.entries import TURNS, entry_path
 from proxy.kube.api import API, APIError
+from proxy.kube.queue import WorkQueue
+from proxy.kube.watched import Watched
 from proxy.model import canary, names, wire
 from proxy.model.canary import Result
 from proxy.model.configuration import Configuration, ca_of, client_config
 from proxy.routing.route import MUTATING
+from proxy.telemetry.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+# Under any usual scrape interval, and a fraction of the requests that renewing the Lease takes.
+INTERVAL_SECONDS = 10
+# Bad news is reported once it repeats, and a failure is watched for its end at this pace. It is longer than
+# a repair takes to be stored and loaded.
+CONFIRM_SECONDS = 3
+# A first replica has its certificate trusted within seconds. One that has not by now is the news.
+START_SECONDS = 30
 
 _APPLY = "application/apply-patch+yaml"  # Unlike a POST, RBAC can limit it to one name.
 _GUARD = f'webhook "guard.{names.GROUP}"'
 _MAX_MESSAGE = 1024
 _PASSED = Result("passed", "Reached", "the API server reaches the proxy")
+
+
+class CanaryController:
+    def __init__(
+        self,
+        api: API,
+        namespace: str,
+        guard: Watched[Configuration],
+        configurations: Mapping[str, Watched[Configuration]],
+        serving: asyncio.Event,
+        publish: Callable[[dict[str, str]], None],
+        metrics: Metrics,
+    ) -> None:
+        self._api, self._namespace = api, namespace
+        self._guard, self._configurations = guard, configurations
+        self._serving, self._publish, self._metrics = serving, publish, metrics
+        self._last_outcome = "passed"
+        self._reported: Result | None = None
+
+    async def run(self) -> None:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._serving.wait(), START_SECONDS)
+        try:
+            await WorkQueue("canary", self._reconcile).run({"path": ()})
+        finally:
+            self._metrics.canary_result.clear()
+            self._publish({})
+
+    async def _reconcile(self, _: str) -> float:
+        configurations = {type_: each.value for type_, each in self._configurations.items()}
+        result = await probe(self._api, self._namespace, self._guard.value, configurations)
+        self._metrics.canary_probes.labels(result.outcome).inc()
+        before, self._last_outcome = self._last_outcome, result.outcome
+        if before == "passed" != result.outcome:
+            return CONFIRM_SECONDS
+        self._report(result)
+        return CONFIRM_SECONDS if result.outcome == "failed" else INTERVAL_SECONDS
+
+    def _report(self, result: Result) -> None:
+        if self._reported is None or self._reported.reason != result.reason:
+            level = logging.INFO if result.outcome == "passed" else logging.WARNING
+            fields = {"outcome": result.outcome, "reason": result.reason, "cause": result.message}
+            log.log(level, "canary", extra=fields)
+        self._reported = result
+        self._metrics.canary_result.clear()
+        self._metrics.canary_result.labels(result.outcome, result.reason).set(1)
+        self._publish(result.annotations())
 
 
 async def probe(

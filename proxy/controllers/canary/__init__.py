@@ -1,1 +1,0 @@
-"""Proving that the API server can reach the proxy."""
