@@ -3,6 +3,9 @@
 Every cluster-wide reader waits for a namespace's converter, so when that is slow or fails, the default is
 asked as well. Its result counts only if a round trip shows that it loses nothing. Whichever of the two first
 has a result that counts is used, and if neither has, the conversion fails.
+
+The round trip is also required while an opted-in namespace has no converter. Its route may be gone for a
+reinstall, and its stored objects still hold the fields that only its converter knew.
 """
 
 import asyncio
@@ -72,14 +75,14 @@ class Conversion:
         }
 
     async def convert(self, review: Review, context: RequestContext) -> Response:
-        parts: dict[tuple[str, Hook | None], _Part] = {}
+        parts: dict[tuple[str, str | None], _Part] = {}
         for position, identity in enumerate(review.identities):
             group = identity.api_version.rpartition("/")[0]
             crd = f"{self._table.discovery.plural(group, identity.kind)}.{group}"
-            own = self._own_converter(crd, identity.metadata.namespace if identity.metadata else "")
-            parts.setdefault((crd, own), _Part(crd, review, [], context)).positions.append(position)
+            owner = self._owner(crd, identity.metadata.namespace if identity.metadata else "")
+            parts.setdefault((crd, owner), _Part(crd, review, [], context)).positions.append(position)
 
-        results = await asyncio.gather(*(self._convert_part(part, own) for (_, own), part in parts.items()))
+        results = await asyncio.gather(*(self._convert_part(part, key[1]) for key, part in parts.items()))
         converted: dict[int, Raw] = {}
         for part, result in zip(parts.values(), results, strict=True):
             if isinstance(result, str):
@@ -88,25 +91,33 @@ class Conversion:
         objects = [converted[position] for position in range(len(converted))]
         return Response(result=Status("Success"), converted_objects=objects)
 
-    def _own_converter(self, crd: str, namespace: str) -> Hook | None:
-        grant = self._table.policy.grants.get(crd)
-        return None if grant is None or namespace == grant.default else self._table.converter(crd, namespace)
+    def _owner(self, crd: str, namespace: str) -> str | None:
+        """The namespace, if it is opted in to convert its own objects. Otherwise they are the default's."""
+        grant, tenant = self._table.policy.grants.get(crd), self._table.tenants.get(namespace)
+        if tenant and tenant.terminating:  # Kubernetes must be able to list the objects to delete them.
+            return None
+        is_opted_in = grant and namespace not in ("", grant.default) and grant.allows(namespace)
+        return namespace if is_opted_in else None
 
-    async def _convert_part(self, part: _Part, own: Hook | None) -> list[Raw] | str:
+    async def _convert_part(self, part: _Part, owner: str | None) -> list[Raw] | str:
         """The converted objects, or why there are none. Rewriting apiVersion instead would lose data."""
         try:
-            if own is None:
+            if owner is None:
                 return await self._ask_default(part)
-            attempts: list[_Attempt] = [partial(self._ask_own, own, part), partial(self._stand_in, part)]
-            if (part.crd, own.route.metadata.namespace) in self._demoted:
+            attempts: list[_Attempt] = [partial(self._ask_own, owner, part), partial(self._stand_in, part)]
+            if (part.crd, owner) in self._demoted:
                 attempts.reverse()
             return await _first_to_succeed(attempts)
         except CallError as error:
             return str(error)
 
-    async def _ask_own(self, hook: Hook, part: _Part) -> list[Raw]:
-        namespace, started = hook.route.metadata.namespace, time.monotonic()
-        key = (part.crd, namespace)
+    async def _ask_own(self, namespace: str, part: _Part) -> list[Raw]:
+        if (hook := self._table.converter(part.crd, namespace)) is None:
+            raise CallError(
+                f"there is no converter in namespace {namespace}: restore or repair its WebhookRoute, "
+                "or ask the administrator to opt the namespace out"
+            )
+        key, started = (part.crd, namespace), time.monotonic()
         try:
             objects = await self._ask(hook, part, self._backends.budget(namespace))
         except CallError as error:

@@ -364,3 +364,59 @@ def test_the_default_keeps_converting_in_a_terminating_namespace(shop):
         shop.api.delete(f"/api/v1/namespaces/{tenant.namespace}").ok()
     wait_for_reason(shop.team, "Ready", "Terminating")
     assert shop.listed() == {shop.team.namespace: "home"}
+
+
+def store_a_gift(shop):
+    """Only the team's converter knows `giftWrap`. Returns the order's path in v2."""
+    shop.team.backend.behaviours["/convert"] = keeping_gifts("team", annotation="team/gift")
+    shop.team.create(order(f"{shop.group}/v2", "gift", **GIFT)).ok()
+    return shop.team.path("orders/gift", f"{shop.group}/v2")
+
+
+def delete_the_route(shop):
+    shop.api.delete(f"{shop.team.routes}/route").ok()
+
+
+def hold_the_deleted_route(shop):
+    path = f"{shop.team.routes}/route"
+    shop.api.patch(path, {"metadata": {"finalizers": ["example.com/hold"]}}).ok()
+    shop.api.delete(path).ok()
+    wait_for_reason(shop.team, "Ready", "Terminating")
+
+
+def store_an_invalid_spec(shop):
+    port = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/backend/properties/service"
+    loosen = [{"op": "remove", "path": f"{port}/properties/port/maximum"}]
+    shop.api.patch(f"{CRDS}/webhookroutes.webhookproxy.dev", loosen, "application/json-patch+json").ok()
+    shop.api.delete(GUARD).ok()
+    invalid = {"spec": {"backend": {"service": {"port": 70000}}}}
+    eventually(lambda: shop.api.patch(f"{shop.team.routes}/route", invalid).status == 200)
+    shop.plane.install()
+    wait_for_reason(shop.team, "Accepted", "InvalidSpec")
+
+
+@pytest.mark.parametrize("fate", [delete_the_route, hold_the_deleted_route, store_an_invalid_spec])
+def test_whatever_became_of_the_route_the_default_loses_nothing(shop, fate):
+    gift, label = store_a_gift(shop), {"metadata": {"labels": {"a": "b"}}}
+    fate(shop)
+    eventually(lambda: shop.api.get(gift).status == 500)
+    refused = shop.api.patch(gift, label)
+    assert refused.status == 500, refused.text
+    assert f"no converter in namespace {shop.team.namespace}" in refused.message
+    assert "the default cannot stand in: it would lose" in refused.message
+    shop.home.backend.behaviours["/convert"] = keeping_gifts("home", annotation="home/gift")
+    shop.team.create(order(f"{shop.group}/v2", "plain", product="tea", count=3)).ok()
+
+    shop.api.patch(f"{shop.team.routes}/route", {"metadata": {"finalizers": None}})
+    shop.route(shop.team)
+    assert shop.api.patch(gift, label).ok()["spec"] == GIFT
+
+
+def test_a_namespace_finishes_deleting_though_the_default_would_lose_a_field(shop):
+    gift = store_a_gift(shop)
+    delete_the_route(shop)
+    eventually(lambda: shop.api.get(gift).status == 500)
+    namespace = f"/api/v1/namespaces/{shop.team.namespace}"
+    with shop.plane.controller_manager("namespace"):
+        shop.api.delete(namespace).ok()
+        eventually(lambda: shop.api.get(namespace).status == 404, timeout=120)

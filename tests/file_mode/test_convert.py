@@ -163,6 +163,12 @@ def test_a_converter_that_is_skipped_is_still_asked_for_what_the_default_would_l
     assert converters_of(site, plain) + converters_of(site, order(team.namespace)) == ["home", team.namespace]
 
 
+def test_the_default_may_lose_a_field_only_of_a_namespace_that_is_not_opted_in(site, default_team):
+    converting(default_team, dropping_the_novelty, crds=[CRD, "carts.shop.example"])
+    assert "would lose novel" in failure_of(site, order("opted-in-by-the-wildcard"))
+    assert converters_of(site, order("home"), order(""), order("uninvited", "Cart")) == ["home"] * 3
+
+
 def test_a_slow_converter_does_not_wait_for_a_default_that_hangs(site, home, team):
     home.backend.behaviours["/convert"] = home.backend.behaviours["/hang"]
     converting(team, lambda response: eventually(lambda: home.backend.calls))

@@ -167,13 +167,17 @@ class ControlPlane:
         )
         self.start_api_server()
         if self._controllers:
-            self._spawn(
-                "kube-controller-manager",
-                f"--kubeconfig={self.admin_kubeconfig}",
-                f"--controllers={','.join(self._controllers)}",
-                "--leader-elect=false",
-                "--secure-port=0",
-            )
+            self.controller_manager(*self._controllers)
+
+    def controller_manager(self, *controllers):
+        """Runs these controllers until the control plane stops, or until the process's context ends."""
+        return self._spawn(
+            "kube-controller-manager",
+            f"--kubeconfig={self.admin_kubeconfig}",
+            f"--controllers={','.join(controllers)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
 
     def _spawn(self, program, *flags):
         # The child inherits the claim, so the block stays taken even if it outlives the tests.
