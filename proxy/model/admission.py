@@ -1,5 +1,6 @@
 """AdmissionReview on the wire. Versions v1 and v1beta1 have the same shape."""
 
+import hashlib
 import re
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -30,6 +31,17 @@ class Kind(Struct, frozen=True, gc=False):
     group: str = ""
     version: str = ""
     kind: str = ""
+
+
+class User(Struct):
+    username: str = ""
+    uid: str = ""
+    groups: list[str] | None = None
+    extra: dict[str, list[str] | None] | None = None
+
+    def digest(self) -> bytes:
+        """A short key for all that an authorizer sees of the user."""
+        return hashlib.sha256(wire.encode(self)).digest()
 
 
 class Request(Struct, rename="camel", gc=False):

@@ -86,7 +86,8 @@ class Cluster:
     def source(self) -> Source:
         api, table, namespace = self._api, self._parts.table, self._settings.namespace
         ca_from, events, issued = CAFromController(api, table, namespace), self._events, self._issued
-        guard = Guard(table, AccessReviews(api), self._parts.conditions, namespace)
+        budgets = self._parts.budgets
+        guard = Guard(table, budgets, AccessReviews(api, budgets), self._parts.conditions, namespace)
         table.reread_ca = lambda route: (issued if route.target.ca is ISSUED else ca_from).reread(route)
         trust_reads = {"a first attempt at each caFrom": ca_from.attempted, "issued Secrets": issued.complete}
         own: list[Watched[Any]] = [self._guard, *self._configurations.values(), *self._crds.values()]

@@ -23,7 +23,7 @@ def bundle_problems(route: Route) -> list[Problem]:
 
 
 def expression_problems(route: Route) -> list[Problem]:
-    """Compiles in this process, so it is for files. A tenant's expressions go to a worker."""
+    """For files only, since it compiles in this process. The guard has a worker compile instead."""
     if not (fields := route.expressions()):
         return []
     from proxy.cel import language as cel  # Slow to import, and most routes have no condition.
@@ -35,9 +35,8 @@ def policy_problems(route: Route, policy: Policy) -> list[Problem]:
     """What a WebhookRoutePolicy forbids."""
     namespace = route.metadata.namespace
     own = policy.for_namespace(namespace)
-    if (decider := own.disabled_by) and not (
-        route.hooks and all(_is_default(h, policy) for h in route.hooks)
-    ):
+    only_converts = route.hooks and all(_is_default_converter(hook, policy) for hook in route.hooks)
+    if (decider := own.disabled_by) and not only_converts:
         return [Problem("metadata.namespace", faults.routing_disabled(namespace, decider))]
     if fault := faults.forbidden(route, own):
         field = "spec.backend.service.namespace" if fault.reason == faults.SHARING_FORBIDDEN else "spec"
@@ -62,7 +61,7 @@ def policy_warnings(route: Route, policy: Policy) -> list[Problem]:
 
 
 def exclusion_problems(excluded: Iterable[str]) -> list[Problem]:
-    """Spellings of a built-in resource that kubectl takes, and with which a policy excludes nothing."""
+    """Entries of `excludeResources` that exclude nothing, though kubectl takes that spelling."""
     meant = {
         ".".join(filter(None, (name, *place))): qualified(each.group, each.resource)
         for each in sorted(BUILT_IN.served)
@@ -77,7 +76,7 @@ def exclusion_problems(excluded: Iterable[str]) -> list[Problem]:
     ]
 
 
-def _is_default(hook: Hook, policy: Policy) -> bool:
+def _is_default_converter(hook: Hook, policy: Policy) -> bool:
     grant = policy.grants.get(hook.name) if hook.type == CONVERSION else None
     return bool(grant and grant.default == hook.route.metadata.namespace)
 
@@ -92,7 +91,7 @@ def reach_problems(route: Route, policy: Policy, discovery: Discovery) -> list[P
     for field, hook, rule in _rules(route):
         if all(_is_never_routed(hook, *pair, own.exclusions, discovery) for pair in _pairs(rule)):
             named = _listing(sorted({qualified(*pair) for pair in _pairs(rule)}))
-            why = _excluders(hook, own, ((group, split(pattern)[0]) for group, pattern in _pairs(rule)))
+            why = _excluded_by(hook, own, ((group, split(pattern)[0]) for group, pattern in _pairs(rule)))
             problems.append(
                 Problem(field, f"names only what is cluster-scoped or never routed{why}: {named}")
             )
@@ -100,7 +99,7 @@ def reach_problems(route: Route, policy: Policy, discovery: Discovery) -> list[P
 
 
 def resource_problems(route: Route, policy: Policy, discovery: Discovery) -> dict[str, Problem]:
-    """The first name, for each reason, that matches nothing in this cluster."""
+    """Resources in the rules that match nothing in this cluster: for each reason, the first."""
     own = policy.for_namespace(route.metadata.namespace)
     problems: dict[str, Problem] = {}
     for field, hook, rule in _rules(route):
@@ -129,13 +128,13 @@ def _resource_problem(
     if not any(each.namespaced for each in served):
         return "ClusterScopedResource", f"{pattern} is cluster-scoped, so it is never routed; remove it"
     if all(policy.exclusions.covers(hook.type, each.group, each.resource) for each in served):
-        why = _excluders(hook, policy, ((each.group, each.resource) for each in served))
+        why = _excluded_by(hook, policy, ((each.group, each.resource) for each in served))
         return "ExcludedResource", f"{pattern} is never routed to a {hook.type} webhook{why}; remove it"
     return None
 
 
-def _excluders(hook: Hook, policy: NamespacePolicy, resources: Iterable[tuple[str, str]]) -> str:
-    """Words to add if it is a policy that excludes some of these."""
+def _excluded_by(hook: Hook, policy: NamespacePolicy, resources: Iterable[tuple[str, str]]) -> str:
+    """Names the policy that excludes one of these resources, if a policy does."""
     excluder = next(filter(None, (policy.excluder(hook.type, *each) for each in resources)), None)
     return f" (excluded by {excluder})" if excluder else ""
 

@@ -2,25 +2,29 @@
 
 A webhook sees, vetoes and rewrites other people's writes. So, as with RBAC's own escalation check, a
 route's author must already hold those rights.
+
+A namespace's routes are checked one at a time. So each is paid for before the next begins, and routes that
+are submitted together cannot outrun the namespace's quota.
 """
 
 import asyncio
 import time
-from collections.abc import Callable
-from functools import partial
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import groupby
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
 from pydantic import ValidationError
 
+from proxy.budgets.budget import Budgets
 from proxy.dispatch.backends import RequestContext
 from proxy.dispatch.conditions import MatchConditions
-from proxy.dispatch.token_bucket import TokenBucket
 from proxy.dispatch.verdict import Verdict, internal_error
 from proxy.kube.api import APIError
 from proxy.model import canary, names, wire
-from proxy.model.admission import Cause, Details, Request, Review, Status
+from proxy.model.admission import Cause, Details, Request, Review, Status, User
 from proxy.model.discovery import Discovery
 from proxy.model.objects import Metadata, Object
 from proxy.model.route import RouteSpec
@@ -31,17 +35,14 @@ from proxy.routing.policy import Policy
 from proxy.routing.route import Route, compile_route
 from proxy.routing.table import RouteTable
 from proxy.validation import checks
-from proxy.validation.access import AccessReviews, User
+from proxy.validation.access import AccessReviews
 from proxy.validation.quota import Usage, excess
 from proxy.validation.rights import Right, TooManyRightsError, rights_of
 
-T = TypeVar("T")
-
-# Reading a route of a megabyte takes a good part of a second, on the core that serves every review. A
-# namespace may use this share of it. An ordinary route takes less than `free`.
-_CPU = {"rate": 0.1, "burst": 2.0, "free": 0.02}
-_MAX_LISTED = 64
+_MAX_LISTED = 64  # Problems or missing rights in one message.
+# An admitted route is stored, and reaches the table, within this time. Until then it counts as if it had.
 _IN_TRANSIT_SECONDS = 1
+_OUTCOMES: dict[int | None, str] = {429: "throttled", 500: "error"}  # Any other refusal is a denial.
 
 
 class _Submitted(Object):
@@ -53,42 +54,26 @@ class _RefusedError(Exception):
         self.status = status
 
 
-class _Reader:
-    """Reads one namespace's routes, at its cost. One at a time, so that each is paid for before the next."""
-
-    def __init__(self) -> None:
-        self._cpu, self._turn = TokenBucket(**_CPU), asyncio.Lock()
-
-    async def run(self, work: Callable[[], T], request: Request) -> T:
-        def charged() -> T:
-            with self._cpu.charging():
-                return work()
-
-        async with self._turn:
-            if self._cpu.is_spent():
-                raise _refusal(
-                    429, "TooManyRequests", "this namespace submits large routes too often; wait a moment"
-                )
-            size = len(request.object) + len(request.old_object)
-            return await offload(charged, if_=size > LARGE_JSON_BYTES)
-
-
 class _Examined(NamedTuple):
     user: User
     route: Route
     rights: list[Right]
-    unmatched: dict[str, Problem]
+    unmatched: dict[str, Problem]  # Resources in its rules that match nothing, by reason.
 
 
 class Guard:
     def __init__(
-        self, table: RouteTable, access: AccessReviews, conditions: MatchConditions, namespace: str
+        self,
+        table: RouteTable,
+        budgets: Budgets,
+        access: AccessReviews,
+        conditions: MatchConditions,
+        namespace: str,
     ) -> None:
         self._namespace = namespace  # The proxy's own.
-        self._table, self._access, self._conditions = table, access, conditions
-        self._readers: TTLCache[str, _Reader] = TTLCache(10_000, 60)
-        # The routes that are on their way into the table, for routes submitted in parallel.
-        self._admitted: TTLCache[tuple[str, str], Usage] = TTLCache(1024, _IN_TRANSIT_SECONDS)
+        self._table, self._budgets, self._access, self._conditions = table, budgets, access, conditions
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._in_transit: TTLCache[tuple[str, str], Usage] = TTLCache(1024, _IN_TRANSIT_SECONDS)
 
     async def run(self) -> None:
         with self._table.listening(self._note_arrivals):
@@ -97,8 +82,8 @@ class Guard:
     def _note_arrivals(self, namespace: str) -> None:
         """A route that has arrived is no longer on its way, so deleting it makes room at once."""
         for name, route in self._table.routes(namespace).items():
-            if (used := self._admitted.get((namespace, name))) and used == Usage.of(route):
-                self._admitted.pop((namespace, name), None)
+            if (used := self._in_transit.get((namespace, name))) and used == Usage.of(route):
+                self._in_transit.pop((namespace, name), None)
 
     async def judge(self, review: Review, context: RequestContext) -> Verdict:
         verdict = Verdict()
@@ -106,24 +91,52 @@ class Guard:
             verdict.outcome = canary.REVIEW_OUTCOME
             verdict.warn(canary.REPLY)
             return verdict
+        namespace, seconds = review.request.namespace, context.deadline - time.monotonic()
         try:
-            async with asyncio.timeout(context.deadline - time.monotonic()):
-                await self._check(review.request, verdict)
+            async with asyncio.timeout(seconds), self._turn(namespace, seconds / 2):
+                await self._budgets.of(namespace).loop.measure(self._check(review.request, verdict))
         except _RefusedError as error:
-            verdict.refuse(error.status, "error" if error.status.code == 500 else "denied")
+            verdict.refuse(error.status, _OUTCOMES.get(error.status.code, "denied"))
         except (APIError, TimeoutError) as error:
             cause = str(error) or "it took too long"
             verdict.refuse(internal_error(f"the route could not be checked, so try again: {cause}"), "error")
         return verdict
 
+    @asynccontextmanager
+    async def _turn(self, namespace: str, seconds: float) -> AsyncIterator[None]:
+        """Wait for the namespace's earlier routes, and until it is out of debt."""
+        async with AsyncExitStack() as stack:
+            try:
+                async with asyncio.timeout(seconds):
+                    await stack.enter_async_context(self._locks.setdefault(namespace, asyncio.Lock()))
+                    await self._budgets.of(namespace).loop.wait()
+            except TimeoutError:
+                message = f'namespace "{namespace}" has used up its share of the proxy for now; try again'
+                details = Details(retry_after_seconds=1)
+                raise _RefusedError(Status("Failure", 429, "TooManyRequests", message, details)) from None
+            yield
+
+    async def _examine_at_its_cost(self, request: Request) -> _Examined | None:
+        """A route of a megabyte takes a good part of a second to read, so a large one goes to a thread."""
+        policy, discovery = self._table.policy.only(request.namespace), self._table.discovery
+        if len(request.object) + len(request.old_object) <= LARGE_JSON_BYTES:
+            return _examine(request, policy, discovery)
+        loop, share = asyncio.get_running_loop(), self._budgets.of(request.namespace).loop
+
+        def examine() -> _Examined | None:
+            started = time.thread_time()
+            try:
+                return _examine(request, policy, discovery)
+            finally:  # Also if the writer has stopped waiting.
+                loop.call_soon_threadsafe(share.charge, time.thread_time() - started)
+
+        return await offload(examine, if_=True)
+
     async def _check(self, request: Request, verdict: Verdict) -> None:
-        reader = self._readers[request.namespace] = self._readers.get(request.namespace) or _Reader()
-        policy = self._table.policy.only(request.namespace)
-        examined = await reader.run(partial(_examine, request, policy, self._table.discovery), request)
-        if examined is None:
+        if (examined := await self._examine_at_its_cost(request)) is None:
             return
         user, route, rights, unmatched = examined
-        self._check_room(route)
+        self._check_quota(route)
         if missing := await self._access.missing(user, request.namespace, rights):
             raise _refusal(403, "Forbidden", _lacking(user, request.namespace, missing))
         problems = await self._conditions.problems(route)
@@ -131,28 +144,27 @@ class Guard:
             raise _RefusedError(internal_error("the match conditions could not be compiled in time"))
         if problems:
             raise _invalid(request.name, problems)
-        self._check_room(route)  # Again: others may have been admitted meanwhile.
         if not request.dry_run:
-            self._admitted[request.namespace, route.metadata.name] = Usage.of(route)
+            self._in_transit[request.namespace, route.metadata.name] = Usage.of(route)
         for reason, problem in unmatched.items():
             if reason != "UnknownResource":  # Its CRD may be in the same `kubectl apply`.
                 verdict.warn(str(problem))
         for problem in checks.policy_warnings(route, self._table.policy):
             verdict.warn(str(problem))
 
-    def _check_room(self, route: Route) -> None:
+    def _check_quota(self, route: Route) -> None:
         namespace, name = route.metadata.namespace, route.metadata.name
         policy = self._table.policy.for_namespace(namespace)
         usage = {each: Usage.of(stored) for each, stored in self._table.routes(namespace).items()}
-        with self._admitted.timer:  # Holds the clock still, so that nothing expires under the loop.
-            usage |= {each: used for (its, each), used in self._admitted.items() if its == namespace}
+        with self._in_transit.timer:  # Holds the clock still, so that nothing expires under the loop.
+            usage |= {each: used for (home, each), used in self._in_transit.items() if home == namespace}
         before = usage.pop(name, Usage())
         if problem := excess(namespace, usage.values(), before, Usage.of(route), policy):
             raise _refusal(403, "Forbidden", problem.message)
 
 
 def _examine(request: Request, policy: Policy, discovery: Discovery) -> _Examined | None:
-    """The checks that ask nobody. None if the write needs no others."""
+    """The checks that need neither the API server nor a worker. None if the write needs no check."""
     if _only_suspends(request):
         return None
     user, route = _read(request)
@@ -168,7 +180,7 @@ def _examine(request: Request, policy: Policy, discovery: Discovery) -> _Examine
 
 
 def _only_suspends(request: Request) -> bool:
-    """Whoever may update a route may switch it off, whatever else would be refused of it by now."""
+    """Whoever may update a route may suspend it, even if the guard would no longer accept its spec."""
     try:
         new = wire.read(_Submitted, request.object).spec
         if not (isinstance(new, dict) and new.get("suspend") is True and request.operation == "UPDATE"):

@@ -44,7 +44,7 @@ class TooManyRightsError(Exception):
 
 def rights_of(route: Route, policy: Policy, discovery: Discovery) -> list[Right]:
     rights: set[Right] = set()
-    for mentions, right in enumerate(_mentions(route, policy)):
+    for mentions, right in enumerate(_mentioned_rights(route, policy)):
         if not discovery.is_cluster_scoped(right.group, right.resource):
             rights.add(right)
         if len(rights) > MAX_RIGHTS or mentions > _MAX_MENTIONS:
@@ -52,7 +52,7 @@ def rights_of(route: Route, policy: Policy, discovery: Discovery) -> list[Right]
     return sorted(rights)
 
 
-def _mentions(route: Route, policy: Policy) -> Iterator[Right]:
+def _mentioned_rights(route: Route, policy: Policy) -> Iterator[Right]:
     for hook in route.hooks:
         grant = policy.grants.get(hook.name)
         if hook.type == CONVERSION and grant and grant.allows(route.metadata.namespace):
@@ -68,7 +68,7 @@ def _rule_rights(hook: Hook, rule: Rule) -> Iterator[Right]:
         for resource, subresource in map(split, rule.resources):
             yield Right(group, resource, "", "get")
             if subresource == "status" and hook.type == VALIDATING:
-                # Tenants seldom may write status, and vetoing it is less than they can do to the parent.
+                # Few tenants may write a status. Refusing one does less than updating the object could.
                 subresource = ""
             for each in {"", ANY} if subresource == ANY else {subresource}:
                 yield from (Right(group, resource, each, verb) for verb in verbs)

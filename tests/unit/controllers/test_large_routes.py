@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from proxy.budgets import budget
 from proxy.controllers.registration import controller
 from proxy.dispatch.backends import RequestContext
 from proxy.model.admission import Review
@@ -34,11 +35,11 @@ def watch_calls(monkeypatch, module, name):
     return calls
 
 
-def submit(replica, namespace, hooks):
+def submit(replica, namespace, hooks, seconds=30):
     """The route is refused after it was read, so the cluster is asked nothing."""
     manifest = route(namespace, "route", BACKEND | {"caBundle": "AAAA"}, validating=hooks)
     body = review(namespace, manifest, resource="webhookroutes", group="webhookproxy.dev", userInfo={})
-    return replica.source.guard(Review(json.dumps(body).encode()), RequestContext(time.monotonic() + 30))
+    return replica.source.guard(Review(json.dumps(body).encode()), RequestContext(time.monotonic() + seconds))
 
 
 @SIZES
@@ -61,8 +62,9 @@ async def test_only_a_small_route_is_checked_on_the_event_loop(monkeypatch, hook
 
 
 async def test_large_routes_that_are_submitted_together_are_paid_for_one_by_one(monkeypatch):
-    monkeypatch.setattr(guard, "_CPU", {"rate": 1e-9, "burst": 1e-6, "free": 0})
+    monkeypatch.setattr(budget, "_BURST_SECONDS", 0.001)
     async with installed() as install:
-        replica = install.start()
-        verdicts = await asyncio.gather(*(submit(replica, each, LARGE) for each in ["team"] * 3 + ["other"]))
+        replica = install.start(max_patch_share=1e-9)
+        namespaces = ["team"] * 3 + ["other"]
+        verdicts = await asyncio.gather(*(submit(replica, each, LARGE, seconds=4) for each in namespaces))
     assert [each.response().status.code for each in verdicts] == [422, 429, 429, 422]

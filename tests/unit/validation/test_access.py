@@ -2,7 +2,10 @@ import asyncio
 
 import pytest
 
-from proxy.validation.access import AccessReviews, User
+from proxy.budgets.budget import Budgets
+from proxy.model.admission import User
+from proxy.routing.policy import Policy
+from proxy.validation.access import AccessReviews
 from proxy.validation.rights import Right
 from tests.support.clock import on_fake_clock
 from tests.support.memory_cluster import Answer, Link, MemoryCluster
@@ -21,7 +24,7 @@ def reviews_with(granted):
         return Answer({"status": {"allowed": asked in granted and spec["groups"] == ["team"]}})
 
     cluster.intercept = authorize
-    return AccessReviews(Link(cluster).api), cluster
+    return AccessReviews(Link(cluster).api, Budgets(Policy())), cluster
 
 
 @pytest.mark.parametrize(
