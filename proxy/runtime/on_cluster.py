@@ -33,6 +33,7 @@ from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
 from proxy.sources.cluster import ClusterSource
+from proxy.sources.lookups import ClusterLookups
 from proxy.trust.ca_from import CAFromController
 from proxy.trust.issued import IssuedTrust
 from proxy.validation.access import AccessReviews
@@ -112,6 +113,7 @@ class Cluster:
             leader=Leadership(self._election, self._term),
             observers=[events.observe, ca_from.observe, self._health.observe],
             is_current=self._routes.is_current,
+            lookups=ClusterLookups(api, budgets),
         )
 
     def _versions_of(self, crd: str) -> list[Version]:

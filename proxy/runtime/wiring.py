@@ -6,6 +6,7 @@ from typing import NamedTuple
 from proxy.budgets.budget import Budgets
 from proxy.certs.tls import KeyPair
 from proxy.dispatch.conditions import MatchConditions
+from proxy.dispatch.recovery import Lookups
 from proxy.model.pruning import Version
 from proxy.routing.table import RouteTable
 from proxy.runtime.manager import Leadership, Stage
@@ -31,3 +32,4 @@ class Source(NamedTuple):
     leader: Leadership | None = None
     observers: Sequence[Observer] = ()
     is_current: Callable[[], bool] = lambda: True  # Whether the table can be relied on to be complete.
+    lookups: Lookups | None = None  # For self-recovery.

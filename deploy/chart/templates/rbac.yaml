@@ -30,6 +30,13 @@ rules:
     resourceNames: [webhook-proxy-backend]
     verbs: [get, list, watch, create, patch, delete]
   {{- end }}
+  # While a backend cannot be reached, selfRecovery looks up which Pods and workloads are its own.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get]
+  - apiGroups: [apps]
+    resources: [deployments, statefulsets, daemonsets, replicasets]
+    verbs: [list]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]

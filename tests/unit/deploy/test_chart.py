@@ -220,6 +220,11 @@ def test_the_proxy_has_these_rights_and_no_others(default):
         ("namespaces",): "list watch",
         ("events",): "create patch",
         ("secrets", "webhook-proxy-backend"): "get list watch create patch delete",
+        ("pods",): "get",
+        ("deployments",): "list",
+        ("statefulsets",): "list",
+        ("daemonsets",): "list",
+        ("replicasets",): "list",
         ("subjectaccessreviews",): "create",
         ("validatingwebhookconfigurations", names.CONFIGURATION, names.GUARD_CONFIGURATION): (
             "get list watch patch"
