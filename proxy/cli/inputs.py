@@ -23,7 +23,7 @@ def file_names(arguments: argparse.Namespace) -> list[str]:
 
 
 def add_cluster(parser: argparse.ArgumentParser) -> None:
-    """`kubeconfig` and `context`, for `connect_as_kubectl`."""
+    """`kubeconfig` and `context`, for `connect`."""
     parser.add_argument(
         "--kubeconfig",
         type=Path,

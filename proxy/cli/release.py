@@ -17,7 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=Path,
         metavar="FILE",
         default=os.environ.get("WEBHOOK_PROXY_KUBECONFIG") or None,
-        help="The cluster. Without it: the Pod's ServiceAccount, then KUBECONFIG, then ~/.kube/config.",
+        help="The cluster. Without it: KUBECONFIG, then ~/.kube/config, then the Pod's ServiceAccount.",
     )
 
 

@@ -1,13 +1,14 @@
 """The Kubernetes API as plain paths and JSON.
 
-kubernetes_asyncio supplies configuration, authentication and transport. Its generated models are slow
-to build and drop what they do not know, so answers are decoded here, into only the fields we read.
+Generated models are slow to build and drop what they do not know, so answers are decoded here, into only the
+fields that a caller reads.
 """
 
 import asyncio
+import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,11 +17,8 @@ from cachetools import TTLCache
 from multidict import CIMultiDict
 
 from proxy import __version__
-from proxy.kube import login
-from proxy.kube.exec_plugin import PluginError
-from proxy.kube.library import client, config
+from proxy.kube.login import ERRORS, Login, log_in
 from proxy.kube.login import ConfigurationError as ConfigurationError
-from proxy.kube.login import Login, Renewal
 from proxy.model import wire
 from proxy.model.admission import Status
 
@@ -54,17 +52,9 @@ class APIError(Exception):
 
 
 class API:
-    def __init__(
-        self,
-        pooled: client.ApiClient,
-        unpooled: client.ApiClient,
-        namespace: str = "default",
-        impersonation: Sequence[tuple[str, str]] = (),
-        renewal: Renewal | None = None,
-    ) -> None:
-        self.namespace = namespace  # The one that kubectl would use without `-n`.
-        self._pooled, self._unpooled = pooled, unpooled
-        self._impersonation, self._renewal = impersonation, renewal
+    def __init__(self, login: Login, pooled: aiohttp.ClientSession, unpooled: aiohttp.ClientSession) -> None:
+        self.namespace = login.namespace
+        self._login, self._pooled, self._unpooled = login, pooled, unpooled
         # By method and path, for whatever was answered with Retry-After.
         self._not_before: TTLCache[tuple[str, str], float] = TTLCache(
             1024, _LONGEST_RETRY_AFTER, time.monotonic
@@ -108,32 +98,26 @@ class API:
             await asyncio.sleep(not_before - time.monotonic())
         sent = {"Accept": JSON, "Content-Type": content_type, "User-Agent": f"webhook-proxy/{__version__}"}
         sent.update(headers or {})
-        transport: Any = self._pooled
-        if new_connection:
-            transport, sent["Connection"] = self._unpooled, "close"
+        session = self._unpooled if new_connection else self._pooled
 
         async def request() -> aiohttp.ClientResponse:
-            await transport.update_params_for_auth(sent, [], ["BearerToken"])
-            response: aiohttp.ClientResponse = await transport.rest_client.request(
+            return await session.request(
                 method,
-                transport.configuration.host + path,
-                query_params=query,
-                headers=CIMultiDict([*sent.items(), *self._impersonation]),
-                body=body,
-                _preload_content=False,
-                _request_timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+                self._login.server + path,
+                params=query,
+                data=None if body is None else json.dumps(body),
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS),
+                **await self._login.options(sent),
             )
-            return response
 
         try:
-            # A person who logs in is not held to the request's timeout.
-            credential = await self._renewal.current() if self._renewal else None
+            credential = await self._login.credential()  # A person who logs in is not held to the timeout.
             async with asyncio.timeout(timeout) as limit:
                 response = await request()
-                if response.status == 401 and self._renewal:  # Nothing was done, so any request may repeat.
+                if response.status == 401 and credential:  # Nothing was done, so any request may repeat.
                     response.close()
                     limit.reschedule(None)
-                    await self._renewal.current(refused=credential)
+                    await self._login.credential(refused=credential)
                     limit.reschedule(asyncio.get_running_loop().time() + timeout)
                     response = await request()
                 async with response:
@@ -145,13 +129,7 @@ class API:
             raise APIError(0, f"the API server did not answer within {_CONNECT_SECONDS} s") from None
         except TimeoutError:
             raise APIError(0, f"the API server did not answer within {timeout:.0f} s") from None
-        except (
-            aiohttp.ClientError,
-            OSError,
-            wire.MalformedError,
-            config.ConfigException,
-            PluginError,
-        ) as error:
+        except (aiohttp.ClientError, wire.MalformedError, *ERRORS) as error:
             raise APIError(0, f"cannot talk to the API server: {_cause(error)}") from None
 
     def _note_retry_after(self, method: str, path: str, response: aiohttp.ClientResponse) -> None:
@@ -175,24 +153,15 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-def connect(kubeconfig: Path | None) -> AbstractAsyncContextManager[API]:
-    """Use this kubeconfig; or else the Pod's ServiceAccount; or else KUBECONFIG or ~/.kube/config."""
-    return _connect(lambda: login.as_workload(kubeconfig))
-
-
-def connect_as_kubectl(kubeconfig: Path | None, context: str | None) -> AbstractAsyncContextManager[API]:
-    """Reach the cluster that kubectl would with these flags, as the same user. See `API.namespace`."""
-    return _connect(lambda: login.as_kubectl(kubeconfig, context))
-
-
 @asynccontextmanager
-async def _connect(log_in: Callable[[], Awaitable[Login]]) -> AsyncIterator[API]:
-    found, renewal = await log_in(), None
-    async with AsyncExitStack() as stack:
-        with login.explained(found.source):
-            pooled = await stack.enter_async_context(client.ApiClient(found.configuration))
-            unpooled = await stack.enter_async_context(client.ApiClient(found.configuration))
-            if found.plugin:
-                renewal = Renewal(found.plugin, [pooled, unpooled], stack)
-                await renewal.current()
-        yield API(pooled, unpooled, found.namespace, found.impersonation, renewal)
+async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[API]:
+    """Reach the cluster that kubectl would with these flags, as the same user."""
+    login = await log_in(kubeconfig, context)
+    async with _session(force_close=False) as pooled, _session(force_close=True) as unpooled:
+        yield API(login, pooled, unpooled)
+
+
+def _session(*, force_close: bool) -> aiohttp.ClientSession:
+    # Connections have no limit. Each caller bounds itself, so that none can keep the Lease waiting.
+    connector = aiohttp.TCPConnector(limit=0, force_close=force_close)
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar())

@@ -7,6 +7,7 @@ import asyncio
 import base64
 import json
 import os
+import shutil
 import sys
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -94,7 +95,7 @@ class ExecPlugin:
             raise self._error("needs a terminal, and standard input is not one")
         try:
             process = await asyncio.create_subprocess_exec(
-                self._exec.command,
+                shutil.which(self._exec.command) or self._exec.command,  # On Windows it may be a .cmd file.
                 *self._exec.args or (),
                 env=self._environment(interactive),
                 stdin=None if interactive else asyncio.subprocess.DEVNULL,

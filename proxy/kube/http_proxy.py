@@ -9,6 +9,15 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 from urllib.parse import urlsplit
 
 
+def chosen(server: str, proxy_url: str | None) -> str | None:
+    """A kubeconfig's `proxy-url` wins over the environment."""
+    proxy = proxy_url or from_environment(server)
+    if proxy and (scheme := urlsplit(proxy).scheme) not in ("http", "https"):
+        origin = "proxy-url" if proxy_url else "the environment's proxy"
+        raise ValueError(f"{origin} has the scheme {scheme!r}, and only http and https proxies are supported")
+    return proxy
+
+
 def from_environment(server: str) -> str | None:
     url = urlsplit(server)
     host, port = url.hostname or "", url.port or (443 if url.scheme == "https" else 80)

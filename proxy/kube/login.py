@@ -1,117 +1,132 @@
-"""Which cluster to talk to, and as whom.
+"""Which cluster to talk to, and as whom. Every command logs in by kubectl's rules.
 
-There are two sets of rules. `as_kubectl` is for the commands that show what their caller would see.
-`as_workload` is for those that the chart runs in a Pod. It differs in ways that installations rely on.
+kubernetes_asyncio is used here and nowhere else, to load a context's certificates and tokens, or a Pod's.
 """
 
 import asyncio
-import logging
 import os
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager, suppress
+import ssl
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from tempfile import TemporaryDirectory
+from typing import Any
 
-from proxy.kube import auth_provider, http_proxy, kubeconfig
-from proxy.kube.exec_plugin import Credential, ExecPlugin
-from proxy.kube.kubeconfig import Context, Fields, KubeconfigError
-from proxy.kube.library import client, config
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import Configuration
 
-log = logging.getLogger(__name__)
+from proxy.kube import http_proxy, kubeconfig
+from proxy.kube.exec_plugin import Credential, ExecPlugin, PluginError
+from proxy.kube.kubeconfig import Context
 
-_STATIC_CREDENTIALS = {"token", "tokenFile", "username", "client-certificate", "client-certificate-data"}
+# What a login can raise once it is in use. A token's file may be gone or empty, and a plugin may fail.
+ERRORS = (OSError, config.ConfigException, PluginError)
 
 
 class ConfigurationError(Exception):
     """There is no usable way to reach a cluster."""
 
 
-class Login(NamedTuple):
-    source: str  # For messages.
-    configuration: client.Configuration
-    namespace: str
-    impersonation: tuple[tuple[str, str], ...] = ()  # Headers.
-    plugin: ExecPlugin | None = None
+class Login:
+    """A server, and what each request to it must carry."""
+
+    def __init__(
+        self,
+        loaded: Configuration,
+        namespace: str,
+        impersonation: Sequence[tuple[str, str]] = (),
+        plugin: ExecPlugin | None = None,
+    ) -> None:
+        self.server = str(loaded.host)
+        self.namespace = namespace  # The one that kubectl would use without `-n`.
+        self._loaded: Any = loaded
+        self._impersonation, self._plugin = impersonation, plugin
+        self._proxy = http_proxy.chosen(self.server, loaded.proxy)
+        self._tls = self._new_tls(loaded.cert_file, loaded.key_file)
+        self._credential: Credential | None = None
+        self._lock = asyncio.Lock()
+
+    async def credential(self, refused: Credential | None = None) -> Credential | None:
+        """The exec plugin's, if any. The plugin runs again once its answer has expired or is refused."""
+        if self._plugin is None:
+            return None
+        async with self._lock:
+            if self._credential is None or self._credential is refused or self._credential.expired:
+                self._use(await self._plugin.run())
+            return self._credential
+
+    async def options(self, headers: dict[str, str]) -> dict[str, Any]:
+        """The arguments of an aiohttp request with these headers."""
+        token = await self._loaded.get_api_key_with_prefix("BearerToken")
+        authorization = [("Authorization", token)] if token else []
+        return {
+            "headers": [*headers.items(), *authorization, *self._impersonation],
+            "ssl": self._tls,
+            "server_hostname": self._loaded.tls_server_name if self.server.startswith("https") else None,
+            "proxy": self._proxy,
+        }
+
+    def _use(self, credential: Credential) -> None:
+        self._loaded.api_key = {"BearerToken": f"Bearer {credential.token}"} if credential.token else {}
+        previous = self._credential.client_certificate_data if self._credential else ""
+        if credential.client_certificate_data not in ("", previous):
+            with TemporaryDirectory() as directory:  # OpenSSL takes a key only from a file.
+                pem = Path(directory, "client.pem")
+                pem.write_text(f"{credential.client_certificate_data}\n{credential.client_key_data}")
+                self._tls = self._new_tls(pem)  # aiohttp reuses no connection of another context.
+        self._credential = credential
+
+    def _new_tls(self, certificate: Path | str | None, key: str | None = None) -> ssl.SSLContext:
+        tls = ssl.create_default_context(cafile=self._loaded.ssl_ca_cert)
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Go clients do not apply it, and many clusters fail it.
+        if not self._loaded.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        if certificate:
+            tls.load_cert_chain(certificate, key)
+        return tls
 
 
-async def as_kubectl(file: Path | None, context_name: str | None) -> Login:
-    """This file; or else KUBECONFIG or ~/.kube/config; or else the Pod's ServiceAccount."""
-    files = _files(file)
-    if _in_pod() and not (file or context_name or kubeconfig.existing(files)):
-        return _service_account()
-    with explained(source := f"kubeconfig {files}"):
-        merged = kubeconfig.read(files)
-        context = merged.context(context_name or next(iter(merged.current_contexts), None))
-        impersonation = tuple(_impersonation(context.user))
-        if context.cluster["server"].startswith("http://"):  # No credential travels in the clear.
-            context = context._replace(user={})
-        elif "auth-provider" in context.user:
-            context = context._replace(user=auth_provider.as_token(context.user))
-        elif _STATIC_CREDENTIALS & context.user.keys():
-            context = context._replace(user=_without_exec(context.user))
-        return (await _login(source, context))._replace(impersonation=impersonation)
-
-
-async def as_workload(file: Path | None) -> Login:
-    """This file; or else the Pod's ServiceAccount; or else KUBECONFIG or ~/.kube/config."""
-    if _in_pod() and not file:
-        return _service_account()
-    with explained(source := f"kubeconfig {_files(file)}"):
-        merged = kubeconfig.read(_files(file))
-        names = merged.current_contexts
-        context = merged.context(names[-1] if names else None)
-        if names[0] != names[-1]:
-            log.warning("using the last file's context, %s; kubectl would use %s", names[-1], names[0])
-        if "as" in context.user:
-            log.warning("not acting as %s: this command does not impersonate", context.user["as"])
-        return await _login(source, context)
+async def log_in(file: Path | None, context: str | None) -> Login:
+    """Use this file; or else KUBECONFIG or ~/.kube/config; or else the Pod's ServiceAccount."""
+    files = str(file or os.environ.get("KUBECONFIG") or "~/.kube/config")
+    if _in_pod() and not (file or context or kubeconfig.existing(files)):
+        with _explained("the Pod's ServiceAccount"):
+            config.load_incluster_config(loaded := Configuration())
+            return Login(loaded, _default_namespace())
+    with _explained(f"kubeconfig {os.path.expanduser(files)}"):  # noqa: PTH111 (a Pod may have no home)
+        login = await _from_context(kubeconfig.read(files, context))
+        await login.credential()
+        return login
 
 
 @contextmanager
-def explained(source: str) -> Iterator[None]:
+def _explained(source: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # The library lets every kind of error through from a malformed file.
         raise ConfigurationError(f"cannot use {source}: {' '.join(str(error).split())}") from None
 
 
-class Renewal:
-    """Gives the clients an exec plugin's credential, and a new one once that has expired or is refused."""
-
-    def __init__(self, plugin: ExecPlugin, clients: list[client.ApiClient], stack: AsyncExitStack) -> None:
-        self._plugin, self._clients, self._stack = plugin, clients, stack
-        self._credential: Credential | None = None
-        self._certificate = ""
-        self._lock = asyncio.Lock()
-
-    async def current(self, refused: Credential | None = None) -> Credential:
-        async with self._lock:
-            if self._credential is None or self._credential is refused or self._credential.expired:
-                self._use(credential := await self._plugin.run())
-                self._credential = credential
-            return self._credential
-
-    def _use(self, credential: Credential) -> None:
-        configuration: Any = self._clients[0].configuration
-        configuration.api_key = {"BearerToken": f"Bearer {credential.token}"} if credential.token else {}
-        if credential.client_certificate_data in ("", self._certificate):
-            return
-        with tempfile.NamedTemporaryFile("w") as pem:  # OpenSSL takes a key only from a file.
-            print(
-                credential.client_certificate_data, credential.client_key_data, sep="\n", file=pem, flush=True
-            )
-            configuration.cert_file, configuration.key_file = pem.name, None
-            for each in self._clients:
-                renewed: Any = client.rest.RESTClientObject(configuration)
-                self._stack.push_async_callback(each.rest_client.close)  # Watches may still be using it.
-                each.rest_client = renewed
-        self._certificate = credential.client_certificate_data
+async def _from_context(context: Context) -> Login:
+    user = context.credentials()
+    alone = {
+        "clusters": [{"name": "it", "cluster": context.cluster}],
+        "users": [{"name": "it", "user": {key: value for key, value in user.items() if key != "exec"}}],
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+    }
+    await config.load_kube_config_from_dict(alone, "it", loaded := Configuration())
+    if "tokenFile" in user:  # The library reads it once, but tokens rotate.
+        loaded.refresh_api_key_hook = _token_reader(Path(user["tokenFile"]))
+    plugin = ExecPlugin(context) if "exec" in user else None
+    return Login(loaded, context.namespace or _default_namespace(), list(context.impersonation()), plugin)
 
 
-def _files(file: Path | None) -> str:
-    return str(file or os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser())
+def _token_reader(file: Path) -> Callable[[Configuration], None]:
+    def refresh(loaded: Configuration) -> None:
+        if token := file.read_text().strip():
+            loaded.api_key["BearerToken"] = f"Bearer {token}"
+
+    return refresh
 
 
 def _in_pod() -> bool:
@@ -124,65 +139,3 @@ def _default_namespace() -> str:
             file = Path(config.incluster_config.SERVICE_TOKEN_FILENAME).with_name("namespace")
             return os.environ.get("POD_NAMESPACE") or file.read_text().strip()
     return "default"
-
-
-def _service_account() -> Login:
-    with explained(source := "the Pod's ServiceAccount"):
-        config.load_incluster_config(configuration := _configuration())
-        _choose_proxy(configuration)
-        return Login(source, configuration, _default_namespace())
-
-
-async def _login(source: str, context: Context) -> Login:
-    cluster, user, namespace = context
-    alone = {
-        "clusters": [{"name": "it", "cluster": cluster}],
-        "users": [{"name": "it", "user": _without_exec(user)}],
-        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-    }
-    await config.load_kube_config_from_dict(alone, "it", configuration := _configuration())
-    _choose_proxy(configuration)
-    plugin = ExecPlugin(context) if "exec" in user and "auth-provider" not in user else None
-    if "tokenFile" in user and not plugin:  # The library reads it once, but tokens rotate.
-        configuration.refresh_api_key_hook = _token_reader(Path(user["tokenFile"]))
-    return Login(source, configuration, namespace or _default_namespace(), plugin=plugin)
-
-
-def _configuration() -> client.Configuration:
-    configuration = client.Configuration()
-    configuration.connection_pool_maxsize = 0  # Each caller bounds itself, so that none can starve the Lease.
-    configuration.disable_strict_ssl_verification = True  # As Go clients: clusters' CAs often fail it.
-    configuration.trust_env = False  # It costs each request two trips to a thread. The proxy is chosen once.
-    return configuration
-
-
-def _choose_proxy(configuration: client.Configuration) -> None:
-    origin = "proxy-url" if configuration.proxy else "the environment's proxy"
-    configuration.proxy = configuration.proxy or http_proxy.from_environment(str(configuration.host))
-    if configuration.proxy and (scheme := urlsplit(configuration.proxy).scheme) not in ("http", "https"):
-        raise KubeconfigError(
-            f"{origin} has the scheme {scheme!r}, and only http and https proxies are supported"
-        )
-
-
-def _without_exec(user: Fields) -> Fields:
-    return {key: value for key, value in user.items() if key != "exec"}
-
-
-def _impersonation(user: Fields) -> Iterator[tuple[str, str]]:
-    for key, header in ("as", "User"), ("as-uid", "Uid"):
-        if key in user:
-            yield f"Impersonate-{header}", str(user[key])
-    for group in user.get("as-groups", ()):
-        yield "Impersonate-Group", str(group)
-    for key, values in user.get("as-user-extra", {}).items():
-        for value in values:
-            yield f"Impersonate-Extra-{quote(key, safe='')}", str(value)
-
-
-def _token_reader(file: Path) -> Callable[[client.Configuration], None]:
-    def refresh(configuration: client.Configuration) -> None:
-        if token := file.read_text().strip():
-            configuration.api_key["BearerToken"] = f"Bearer {token}"
-
-    return refresh

@@ -34,7 +34,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, use_attribute_docstrings=True)
 
     kubeconfig: Path | None = None
-    """The cluster to serve. Without it: the Pod's ServiceAccount, then KUBECONFIG, then ~/.kube/config."""
+    """The cluster to serve. Without it: KUBECONFIG, then ~/.kube/config, then the Pod's ServiceAccount."""
     namespace: _Namespace = names.PROXY
     """The proxy's own namespace."""
     routes: Path | None = None

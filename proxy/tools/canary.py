@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from proxy.controllers.canary import probe
-from proxy.kube.api import API, APIError, ConfigurationError, connect_as_kubectl
+from proxy.kube.api import API, APIError, ConfigurationError, connect
 from proxy.model import names
 from proxy.model.canary import Result
 from proxy.model.configuration import COLLECTIONS, Configuration
@@ -27,7 +27,7 @@ async def _until_passed(
     namespace: str | None, kubeconfig: Path | None, context: str | None, seconds: float
 ) -> Result:
     deadline = time.monotonic() + seconds
-    async with connect_as_kubectl(kubeconfig, context) as api:
+    async with connect(kubeconfig, context) as api:
         while (result := await _once(api, namespace)).outcome != "passed" and time.monotonic() < deadline:
             await asyncio.sleep(_RETRY_SECONDS)
     return result

@@ -4,6 +4,7 @@ import asyncio
 import base64
 import json
 import os
+import pwd
 import re
 import subprocess
 import sys
@@ -11,10 +12,13 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 from kubernetes_asyncio.config import incluster_config
 
 from proxy.certs import pki
-from proxy.kube.api import APIError, ConfigurationError, connect, connect_as_kubectl
+from proxy.kube.api import APIError, ConfigurationError, connect
+from tests.support import commands
 from tests.support.http_proxy import HTTPProxy
 from tests.support.process import Process
 from tests.support.relay import Relay
@@ -85,7 +89,7 @@ class Desk:
 
     def ours(self, connection=None):
         async def ask():
-            async with connection or connect_as_kubectl(None, None) as api:
+            async with connection or connect(None) as api:
                 return await whoami(api)
 
         return asyncio.run(ask())
@@ -95,7 +99,7 @@ class Desk:
         flags = [f"--{k}={v}" for k, v in {"kubeconfig": kubeconfig, "context": context}.items() if v]
         done = self.kubectl("auth", "whoami", "-o=json", *flags)
         assert done.returncode == 0, done.stderr
-        ours = self.ours(connect_as_kubectl(kubeconfig, context))
+        ours = self.ours(connect(kubeconfig, context))
         assert ours == json.loads(done.stdout)["status"]["userInfo"]
         return ours["username"]
 
@@ -103,7 +107,7 @@ class Desk:
         """The one that both use."""
 
         async def ours():
-            async with connect_as_kubectl(None, context) as api:
+            async with connect(None, context) as api:
                 return api.namespace
 
         refusal = self.kubectl("get", "pods", f"--context={context or ''}").stderr
@@ -115,7 +119,7 @@ class Desk:
         """Our message, where kubectl fails too."""
         assert self.kubectl("auth", "whoami", f"--context={context or ''}").returncode == 1
         with pytest.raises((ConfigurationError, APIError)) as error:
-            self.ours(connect_as_kubectl(None, context))
+            self.ours(connect(None, context))
         return str(error.value)
 
 
@@ -220,15 +224,14 @@ def test_a_token_beside_an_exec_plugin_wins(desk, plane):
 
 
 @pytest.mark.parametrize("kind", ["token", "certificate"])
-@pytest.mark.parametrize("opener", [connect, lambda file: connect_as_kubectl(file, None)])
-async def test_an_exec_plugin_runs_again_once_its_credential_has_expired(desk, plane, kind, opener):
+async def test_an_exec_plugin_runs_again_once_its_credential_has_expired(desk, plane, kind):
     old, new, name = {
         "token": ({"token": plane.alice}, {"token": plane.bob}, BOB),
         "certificate": (certificate("carol"), certificate("dave"), "dave"),
     }[kind]
     past, future = ((datetime.now(UTC) + timedelta(minutes=minutes)).isoformat() for minutes in (-1, 4))
     plugin = desk.plugin(*[old | {"expirationTimestamp": past}] * 2, new | {"expirationTimestamp": future})
-    async with opener(desk.write(user=plugin)) as api:
+    async with connect(desk.write(user=plugin)) as api:
         assert (await whoami(api))["username"] != name
         users = await asyncio.gather(*(whoami(api, new_connection=n % 2) for n in range(6)))
     assert {each["username"] for each in users} == {name}
@@ -237,7 +240,7 @@ async def test_an_exec_plugin_runs_again_once_its_credential_has_expired(desk, p
 
 async def test_a_refused_token_is_replaced_once_and_no_request_fails(desk, plane):
     desk.write(user=desk.plugin({"token": "revoked"}, {"token": plane.bob}))
-    async with connect_as_kubectl(None, None) as api:
+    async with connect(None) as api:
         users = await asyncio.gather(*(whoami(api) for _ in range(5)))
     assert ({each["username"] for each in users}, len(desk.runs())) == ({BOB}, 2)
 
@@ -369,7 +372,7 @@ def test_a_damaged_file_is_explained_and_not_quoted(desk, content, message):
     assert desk.failure() == f"cannot use kubeconfig {file}: {message}"
 
 
-async def test_in_a_pod_a_kubeconfig_comes_first_for_a_user_and_last_for_the_proxy(desk, plane, monkeypatch):
+async def test_in_a_pod_a_kubeconfig_comes_before_the_service_account(desk, plane, monkeypatch):
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(desk.file("pod/token", plane.bob)))
     monkeypatch.setattr(
         incluster_config, "SERVICE_CERT_FILENAME", str(desk.file("pod/ca", plane.identity.ca))
@@ -381,16 +384,26 @@ async def test_in_a_pod_a_kubeconfig_comes_first_for_a_user_and_last_for_the_pro
         async with connection as api:
             return (await whoami(api))["username"], api.namespace
 
-    assert await found(connect_as_kubectl(None, None)) == (BOB, "jobs")
-    desk.set(KUBECONFIG=desk.write("mounted", namespace="shop"))
-    assert await found(connect_as_kubectl(None, None)) == (ALICE, "shop")
     assert await found(connect(None)) == (BOB, "jobs")
+    with monkeypatch.context() as homeless:  # As a container whose user is not in /etc/passwd.
+        homeless.delenv("HOME")
+        homeless.setattr(pwd, "getpwuid", {}.__getitem__)
+        assert await found(connect(None)) == (BOB, "jobs")
+    desk.set(KUBECONFIG=desk.write("mounted", namespace="shop"))
+    assert await found(connect(None)) == (ALICE, "shop")
 
 
-def test_serve_release_and_import_keep_their_identity_and_say_where_kubectl_differs(desk, plane, caplog):
-    last = desk.write("last", "play", user={"token": plane.bob, "as": "erin"})
-    assert desk.ours(connect(joined(desk.write("first", "work"), last)))["username"] == BOB
-    assert "context, play; kubectl would use work" in caplog.text
-    assert "not acting as erin" in caplog.text
-    desk.write(user={**desk.plugin({"token": plane.bob}), "token": plane.alice})
-    assert desk.ours(connect(None))["username"] == BOB
+@pytest.mark.parametrize("scheme", ["http", "HTTP"])
+@pytest.mark.parametrize("command", ["release a.b.example", "import -n shop", "status", "scan", "canary"])
+async def test_no_command_sends_a_token_in_the_clear(desk, scheme, command):
+    heard = []
+
+    async def refuse(request):
+        heard.append(request.headers.get("Authorization"))
+        return web.Response(status=403)
+
+    async with RawTestServer(refuse) as server:
+        file = desk.write(cluster={"server": f"{scheme}://{server.host}:{server.port}"})
+        stream = [commands.configuration(commands.native())]
+        await asyncio.to_thread(commands.run, *command.split(), "--kubeconfig", file, stdin=stream)
+    assert set(heard) == {None}

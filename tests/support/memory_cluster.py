@@ -181,17 +181,20 @@ class Link:
 
     def __init__(self, cluster):
         self.cut, self._cluster = False, cluster
-        self.rest_client, self.configuration = self, SimpleNamespace(host="")
-        self.api = API(self, self)
+        self.server, self.namespace = "", "default"
+        self.api = API(login=self, pooled=self, unpooled=self)
 
-    async def update_params_for_auth(self, *_):
-        pass
+    async def credential(self):
+        return None
 
-    async def request(self, method, path, query_params, body, _request_timeout, **_):
+    async def options(self, headers):
+        return {"headers": headers}
+
+    async def request(self, method, path, params, data, timeout, **_):
         if self.cut:
-            await asyncio.sleep(_request_timeout.sock_connect)
+            await asyncio.sleep(timeout.sock_connect)
             raise TimeoutError
-        answer = await self._cluster.answer(method, path, query_params or {}, json.loads(json.dumps(body)))
+        answer = await self._cluster.answer(method, path, params or {}, json.loads(data or "null"))
         pieces = answer.content.iter_any()
         answer.content = SimpleNamespace(iter_any=lambda: self._carried(pieces))
         return answer

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from proxy.kube.api import API, APIError, ConfigurationError, connect_as_kubectl
+from proxy.kube.api import API, APIError, ConfigurationError, connect
 from proxy.kube.discovery import DiscoveryReader
 from proxy.model import names
 from proxy.model.objects import Object
@@ -31,7 +31,7 @@ class Options(NamedTuple):
 async def scan(options: Options) -> Report:
     """Raises CommandError if it cannot begin. What goes wrong later is in the report."""
     try:
-        async with connect_as_kubectl(options.kubeconfig, options.context) as api:
+        async with connect(options.kubeconfig, options.context) as api:
             return await scan_with(api, options)
     except (ConfigurationError, APIError) as error:
         raise CommandError(error) from None

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from proxy.kube.api import API, APIError, ConfigurationError, connect_as_kubectl
+from proxy.kube.api import API, APIError, ConfigurationError, connect
 from proxy.model import names
 from proxy.runtime.errors import CommandError
 from proxy.tools.status.decisions import add_decisions
@@ -20,7 +20,7 @@ async def status(
 ) -> Report:
     """Raises CommandError if the cluster cannot be asked at all."""
     try:
-        async with connect_as_kubectl(kubeconfig, context) as api:
+        async with connect(kubeconfig, context) as api:
             return await _gather(api, None if all_namespaces else namespace or api.namespace)
     except (ConfigurationError, APIError) as error:
         raise CommandError(error) from None

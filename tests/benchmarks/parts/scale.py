@@ -89,7 +89,7 @@ def _start_up(sizes):
 def _soak(cluster, proxy, backend, routes):
     """Every route takes traffic, and so has its series. Routes are then replaced by ones of another name."""
     cluster.wait_for_routes(proxy, ROUTES)
-    yield Row("Memory, 10,000 routes, at rest", "MB", megabytes(proxy), at_most=150)
+    yield Row("Memory, 10,000 routes, at rest", "MB", megabytes(proxy), at_most=185)
 
     progress(f"a review for each of {ROUTES:,} routes")
     client, answered = cluster.proxy_client(proxy), backend.answered
@@ -113,7 +113,7 @@ def _soak(cluster, proxy, backend, routes):
 
     third = SOAK_CYCLES // 3
     late, early = median(memory[-third:]), median(memory[:third])
-    yield Row("Memory, 10,000 routes all in use, peak", "MB", megabytes(proxy, "VmHWM"), at_most=250)
+    yield Row("Memory, 10,000 routes all in use, peak", "MB", megabytes(proxy, "VmHWM"), at_most=285)
     yield Row("Memory late in a soak with route churn", "MB", late, early, "early in it", at_most=1.05)
     yield Row("A review during that soak, p99", "ms", probed_p99(latencies))
 

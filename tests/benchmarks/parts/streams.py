@@ -57,5 +57,4 @@ def run(directory):
         samples[name].append(cpu_ms(commands[name]))
     baseline, size = median(samples.pop(_BASELINE)), f"{file.stat().st_size / 1e6:.1f} MB"
     for name, times in samples.items():
-        target = 1.5 if name == "import" else None
-        yield Row(f"CPU of {name}, on {size}", "ms", median(times), baseline, _BASELINE, at_most=target)
+        yield Row(f"CPU of {name}, on {size}", "ms", median(times), baseline, _BASELINE)

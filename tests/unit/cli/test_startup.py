@@ -27,11 +27,6 @@ def test_an_offline_command_imports_no_slow_package(arguments, unneeded):
     assert not packages & (SLOW | unneeded)
 
 
-def test_the_client_loads_none_of_its_librarys_generated_classes():
-    program = "import sys, proxy.runtime.on_cluster; print(*sys.modules)"
-    modules = subprocess.run(
-        [sys.executable, "-c", program], capture_output=True, text=True, check=True
-    ).stdout
-    assert "kubernetes_asyncio.config.kube_config" in modules
-    assert "kubernetes_asyncio.client.models." not in modules
-    assert "kubernetes_asyncio.client.api." not in modules
+def test_the_client_leaves_its_library_whole():
+    program = "import proxy.kube.api, kubernetes_asyncio; kubernetes_asyncio.client.CoreV1Api"
+    subprocess.run([sys.executable, "-c", program], check=True)
