@@ -1,15 +1,19 @@
 """Opening a TLS connection to a backend, and handing it out only once its certificate is verified."""
 
 import asyncio
+import fcntl
 import os
 import socket
 import ssl
+import termios
 import time
+from array import array
+from collections.abc import Callable
 from datetime import UTC, datetime
-from enum import Enum, auto
+from functools import partial
+from typing import Any, cast
 
 import aiofastnet
-from cachetools import LRUCache
 
 from proxy.backend.connection import Connection
 from proxy.backend.errors import (
@@ -19,38 +23,33 @@ from proxy.backend.errors import (
     UntrustedError,
     WrongNameError,
 )
-from proxy.backend.meter import Meter, metered
+from proxy.budgets.stopwatch import Charge, measuring
 from proxy.certs import tls
-from proxy.certs.chains import ChainError, HostnameError, Roots
 from proxy.routing.table import Endpoint
+from proxy.trust.verification import ChainError, HostnameError, verify
 
-# A cache, for bursts of connections. A usual CA takes 17 KB here, and half a millisecond to parse again.
-_MAX_BUNDLES = 128
+# OpenSSL parses each certificate that a server sends, at up to 1 ms a KiB. Most handshakes are about 2 KiB.
+MAX_HANDSHAKE_BYTES = 32 * 1024
 # Only a probe, or a connection that was given up as it opened, says goodbye. No backend may drag that out.
 _SHUTDOWN_SECONDS = 1
 
 
-class Verifier(Enum):
-    OPENSSL = auto()  # In the handshake. It is quick, and knows nearly every chain.
-    CHAINS = auto()  # After the handshake, by `certs.chains`, for the chains that only Go would find.
-
-
 class Dialer:
     def __init__(self) -> None:
-        self._contexts: LRUCache[bytes, ssl.SSLContext] = LRUCache(_MAX_BUNDLES)
-        self._roots: LRUCache[bytes, Roots] = LRUCache(_MAX_BUNDLES)
-        self._unverifying = tls.unverifying_context()
+        self._context = tls.unverifying_context()
 
-    async def dial(
-        self, endpoint: Endpoint, first: Verifier, deadline: float, meter: Meter
-    ) -> tuple[Connection, Verifier]:
-        """A connection, and the verifier that trusted it. Each that is tried takes a handshake of its own."""
+    async def dial(self, endpoint: Endpoint, deadline: float, charge: Charge) -> Connection:
+        """Raises CallError, or TimeoutError at the deadline. `charge` gets the TLS work's processor time."""
         where = f"{endpoint.hostname}:{endpoint.port}"
         try:
             async with asyncio.timeout(deadline - time.monotonic()):
-                return await self._with_either(endpoint, first, meter)
-        except tls.CertificateError as error:
-            raise UnreachableError(f"the route's CA {error}") from None
+                connection = await self._handshake(await _connected_socket(endpoint), endpoint, charge)
+            try:
+                with measuring(charge):
+                    verify(connection.peer_certificates(), endpoint.ca, endpoint.hostname, datetime.now(UTC))
+            except BaseException:
+                connection.close()
+                raise
         except ChainError as error:
             distrust = WrongNameError if isinstance(error, HostnameError) else UntrustedError
             raise distrust(f"the certificate of {where} is not trusted: {error}") from None
@@ -64,61 +63,80 @@ class Dialer:
             raise kind(f"cannot connect to {where}: {reason}") from None
         except UnicodeError:
             raise UnreachableError(f"{where} is not a valid host name") from None
+        return connection
 
-    async def _with_either(
-        self, endpoint: Endpoint, first: Verifier, meter: Meter
-    ) -> tuple[Connection, Verifier]:
-        # Not the error itself, which would make a cycle with this frame.
-        kind, problem = ChainError, ""
-        for verifier in sorted(Verifier, key=lambda each: each is not first):
-            verified = self._by_openssl if verifier is Verifier.OPENSSL else self._by_chains
-            try:
-                return await verified(endpoint, meter), verifier
-            except ssl.SSLCertVerificationError:
-                pass  # Its reason misleads wherever the two differ.
-            except ChainError as error:
-                kind, problem = type(error), str(error)
-        raise kind(problem)
-
-    async def _by_openssl(self, endpoint: Endpoint, meter: Meter) -> Connection:
-        if (context := self._contexts.get(endpoint.ca)) is None:
-            with metered(meter):
-                context = self._contexts[endpoint.ca] = tls.backend_context(endpoint.ca)
-        return await _connect(endpoint, context, meter)
-
-    async def _by_chains(self, endpoint: Endpoint, meter: Meter) -> Connection:
-        connection = await _connect(endpoint, self._unverifying, meter)
+    async def _handshake(self, plain: socket.socket, endpoint: Endpoint, charge: Charge) -> Connection:
+        """The socket is ours. Had aiofastnet made it, a cancellation just after the handshake would close it
+        while the event loop still polls it, and libuv would abort the process."""
+        too_long = asyncio.timeout(None)
+        loop = _HandshakeLoop(charge, too_long)
         try:
-            with metered(meter):
-                if (roots := self._roots.get(endpoint.ca)) is None:
-                    roots = self._roots[endpoint.ca] = Roots(endpoint.ca)
-                roots.verify(connection.peer_certificates(), endpoint.hostname, datetime.now(UTC))
-        except BaseException:
-            connection.close()
-            raise
+            async with too_long:
+                try:
+                    _, connection = await aiofastnet.create_connection(
+                        cast(asyncio.AbstractEventLoop, loop),
+                        Connection,
+                        sock=plain,
+                        ssl=self._context,
+                        server_hostname=endpoint.hostname,
+                        ssl_shutdown_timeout=_SHUTDOWN_SECONDS,
+                        ssl_outgoing_bio_size=tls.REVIEW_BUFFER_BYTES,
+                        ssl_incoming_bio_size=tls.ANSWER_BUFFER_BYTES,
+                    )
+                except Exception:  # After a cancellation there is a transport, which closes it.
+                    plain.close()
+                    raise
+        except TimeoutError:
+            if not too_long.expired():
+                raise
+            cause = f"the handshake is larger than {MAX_HANDSHAKE_BYTES // 1024} KiB"
+            raise HandshakeError(f"TLS with {endpoint.hostname}:{endpoint.port} failed: {cause}") from None
+        finally:
+            loop.finish()
         return connection
 
 
-async def _connect(endpoint: Endpoint, context: ssl.SSLContext, meter: Meter) -> Connection:
-    """The socket is ours. Cancelled just after the handshake, aiofastnet would close one of its own while the
-    event loop still polls it, and libuv then aborts the process."""
-    await meter.turn_to_connect()
-    plain = await _connected_socket(endpoint)
-    try:
-        _, connection = await aiofastnet.create_connection(
-            asyncio.get_running_loop(),
-            Connection,
-            sock=plain,
-            ssl=context,
-            server_hostname=endpoint.hostname,
-            ssl_shutdown_timeout=_SHUTDOWN_SECONDS,
-            ssl_outgoing_bio_size=tls.REVIEW_BUFFER_BYTES,
-            ssl_incoming_bio_size=tls.ANSWER_BUFFER_BYTES,
-        )
-    except Exception:  # After a cancellation there is a transport, which closes it.
-        plain.close()
-        raise
-    return connection
+class _HandshakeLoop:
+    """The event loop, as one connection's transport sees it.
+
+    OpenSSL does its part of a handshake whenever the socket is readable, and no protocol or coroutine runs
+    then. So until `finish` the transport's reader is wrapped, to bound what it reads and to charge its time.
+    """
+
+    def __init__(self, charge: Charge, too_long: asyncio.Timeout) -> None:
+        self._loop, self._too_long = asyncio.get_running_loop(), too_long
+        self._charge: Charge | None = charge  # None once the handshake is over.
+        self._readers: dict[int, Callable[[], object]] = {}
+        self._received = 0
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loop, name)
+
+    def add_reader(self, descriptor: int, reader: Callable[[], object]) -> None:
+        if self._charge:
+            self._readers[descriptor] = reader
+            reader = partial(self._read, descriptor, self._charge)
+        self._loop.add_reader(descriptor, reader)
+
+    def remove_reader(self, descriptor: int) -> None:
+        self._readers.pop(descriptor, None)
+        self._loop.remove_reader(descriptor)
+
+    def finish(self) -> None:
+        self._charge = None
+        while self._readers:
+            self.add_reader(*self._readers.popitem())
+
+    def _read(self, descriptor: int, charge: Charge) -> None:
+        waiting = array("i", [0])
+        fcntl.ioctl(descriptor, termios.FIONREAD, waiting)
+        self._received += waiting[0]
+        if self._received > MAX_HANDSHAKE_BYTES:
+            self.remove_reader(descriptor)
+            self._too_long.reschedule(0)
+        else:
+            with measuring(charge):
+                self._readers[descriptor]()
 
 
 async def _connected_socket(endpoint: Endpoint) -> socket.socket:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from proxy.backend.connection import Connection, UnansweredError
-from proxy.backend.dialer import Dialer, Verifier
+from proxy.backend.dialer import Dialer
 from proxy.backend.errors import StatusError, UntrustedError
 from proxy.backend.meter import Meter
 from proxy.backend.retries import Retries
@@ -51,7 +51,6 @@ class Pool:
         self.endpoint, self._renewed = endpoint, renewed
         self.idle: list[Connection] = []  # Longest idle first.
         self._connections = connections
-        self._verifier = Verifier.OPENSSL  # The one that last trusted the backend.
         self._closed = False
 
     async def post(self, head: bytes, body: bytes, deadline: float, meter: Meter) -> bytes:
@@ -74,14 +73,16 @@ class Pool:
 
     async def _dial(self, deadline: float, meter: Meter) -> Connection:
         dial = self._connections.dialer.dial
+        async with asyncio.timeout(deadline - time.monotonic()):
+            await meter.turn_to_connect()
         try:
-            connection, self._verifier = await dial(self.endpoint, self._verifier, deadline, meter)
+            connection = await dial(self.endpoint, deadline, meter.charge)
         except UntrustedError:
             endpoint = await self._renewed(deadline - time.monotonic()) if self._renewed else None
             if endpoint is None or endpoint == self.endpoint:
                 raise
             # That change has closed this pool, so the connection serves this call alone.
-            connection, _ = await dial(endpoint, self._verifier, deadline, meter)
+            connection = await dial(endpoint, deadline, meter.charge)
         return connection
 
     async def _post_on(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from cryptography import x509
 
 from proxy.backend import errors
-from proxy.backend.dialer import Dialer, Verifier
+from proxy.backend.dialer import Dialer
 from proxy.backend.meter import Meter, metered
 from proxy.certs import tls
 from proxy.model import names, wire
@@ -51,8 +51,7 @@ async def probe(dialer: Dialer, endpoint: Endpoint, meter: Meter, is_issued: boo
     where = f"{endpoint.hostname}:{endpoint.port}"
     deadline = time.monotonic() + TIMEOUT_SECONDS
     try:
-        # This verifier needs no TLS context for each CA, which takes longer to make than the handshake.
-        connection, _ = await dialer.dial(endpoint, Verifier.CHAINS, deadline, meter)
+        connection = await dialer.dial(endpoint, deadline, meter.charge)
         try:
             with metered(meter):
                 return expiry(connection.peer_certificates()[0], endpoint, is_issued)

@@ -1,9 +1,8 @@
-"""TLS contexts: for serving, and for trusting one backend's CA."""
+"""TLS contexts: for serving, and for calling a server."""
 
 import re
 import ssl
 import tempfile
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,26 +48,13 @@ def client_context(ca: bytes) -> ssl.SSLContext:
     return context
 
 
-def backend_context(ca: bytes) -> ssl.SSLContext:
-    """Like `client_context`, but as in Go a damaged certificate spoils nothing for the others."""
-    try:
-        return client_context(ca)
-    except CertificateError:
-        scratch, whole = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), []
-        for block in split(ca):
-            with suppress(CertificateError):
-                _trust(scratch, block)
-                whole.append(block)
-        if not whole:
-            raise
-    return client_context(b"".join(whole))
-
-
 def unverifying_context() -> ssl.SSLContext:
     """Proves only that the server has its certificate's key. The caller must verify `presented_chain`."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.options |= ssl.OP_NO_RENEGOTIATION  # It could bring another certificate.
+    # Python's list without DHE, where the server picks how costly the arithmetic is. Go has no DHE either.
+    context.set_ciphers("@SECLEVEL=2:ECDH+AESGCM:ECDH+CHACHA20:ECDH+AES:!aNULL:!SHA1:!AESCCM")
     return context
 
 

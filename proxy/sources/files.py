@@ -7,7 +7,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.backend.trust import trust_in
 from proxy.manifests.documents import Document, FileError, files_at, read_path
 from proxy.manifests.objects import is_definition, is_route, served_by, typed, versions_in
 from proxy.manifests.polling import Poller
@@ -22,6 +21,7 @@ from proxy.routing.policy import Policy
 from proxy.routing.route import ISSUED, CASource, Fault, Route
 from proxy.routing.table import RouteTable, Tenant, Trust
 from proxy.telemetry.metrics import Metrics
+from proxy.trust.bundles import trust_in
 from proxy.trust.overlap import succeeding
 from proxy.validation import checks
 from proxy.validation.documents import read_policies, read_route

@@ -17,14 +17,14 @@ from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from msgspec import Struct, field
 
 from proxy.certs import pki, tls
-from proxy.certs.chains import ChainError, Roots
 from proxy.model import names
 from proxy.model.objects import Metadata, Object
+from proxy.trust.bundles import UNREADABLE, certificates
+from proxy.trust.verification import ChainError, verify
 
 LIFETIME = timedelta(days=365)
 # Renewing this long before the end gives any Pod eight months with the certificate that it started with.
@@ -37,7 +37,6 @@ MAX_NAMES = 64
 _MAX_CA_BYTES, _MAX_CERTIFICATE_BYTES = 2048, 16 * 1024
 # A P-256 key takes 241 bytes. Larger keys are never loaded, since that can test their primes for seconds.
 _MAX_KEY_BYTES = 256
-_UNREADABLE = (ValueError, TypeError, KeyError, UnsupportedAlgorithm, x509.InvalidVersion)
 
 TYPE = "kubernetes.io/tls"
 # Its value is the namespace, so that a copy which somebody brought from another one is not the proxy's.
@@ -94,7 +93,7 @@ class Contents(NamedTuple):
 def read(secret: BackendSecret, now: datetime) -> Contents:
     blocks = tls.split((secret.data.ca or b"")[: MAX_CAS * _MAX_CA_BYTES])[:MAX_CAS]
     cas = {pem: parsed for pem in blocks if len(pem) <= _MAX_CA_BYTES and (parsed := _parsed(pem))}
-    with suppress(*_UNREADABLE, ChainError):
+    with suppress(*UNREADABLE, ChainError):
         return Contents(tuple(cas), _leaf(secret, cas, now))
     return Contents(tuple(cas))
 
@@ -146,7 +145,7 @@ def _leaf(secret: BackendSecret, cas: dict[bytes, x509.Certificate], now: dateti
     with warnings.catch_warnings(action="ignore"):
         issuer = next((each for each, ca in cas.items() if ca.subject == leaf.issuer), b"")
         presented = [leaf.public_bytes(serialization.Encoding.DER)]
-        Roots(issuer).verify(presented, _wildcard(secret.metadata.namespace), now)
+        verify(presented, issuer, f"any-service.{secret.metadata.namespace}.svc", now)
         if serialization.load_pem_private_key(key, password=None).public_key() != leaf.public_key():
             return None
         named = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
@@ -155,8 +154,4 @@ def _leaf(secret: BackendSecret, cas: dict[bytes, x509.Certificate], now: dateti
 
 
 def _parsed(pem: bytes) -> x509.Certificate | None:
-    with suppress(*_UNREADABLE), warnings.catch_warnings(action="ignore"):
-        parsed = x509.load_pem_x509_certificate(pem)
-        _ = parsed.subject, parsed.not_valid_after_utc  # These are decoded at their first use.
-        return parsed
-    return None
+    return next(certificates(pem), None)

@@ -1,18 +1,63 @@
-"""Whether a tenant's CA bundle can be used."""
+"""Reading a tenant's CA bundle, and saying why it cannot be used."""
 
-from functools import lru_cache
+import warnings
+from collections.abc import Iterator
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
 
 from proxy.certs import tls
 from proxy.model.route import MAX_CA_BYTES
+from proxy.routing.route import CASource, Fault
+from proxy.routing.table import Trust
+
+# What `cryptography` raises for a malformed certificate. It decodes most fields at their first use.
+UNREADABLE = (
+    ValueError,
+    TypeError,
+    KeyError,
+    UnsupportedAlgorithm,
+    x509.InvalidVersion,
+    x509.DuplicateExtension,
+    x509.UnsupportedGeneralNameType,
+)
 
 
-@lru_cache(maxsize=64)  # The guard and status ask in turn, and a namespace's routes often share a CA.
+def certificates(bundle: bytes) -> Iterator[x509.Certificate]:
+    """The readable certificates of a PEM bundle. As in Go, a damaged one does not spoil the others."""
+    for pem in tls.split(bundle):
+        try:
+            with warnings.catch_warnings(action="ignore"):  # It warns of a serial of 0, which Go accepts.
+                certificate = x509.load_pem_x509_certificate(pem)
+                _ = certificate.subject, certificate.not_valid_before_utc, certificate.not_valid_after_utc
+        except UNREADABLE:
+            continue
+        yield certificate
+
+
 def ca_problem(ca: bytes) -> str | None:
     """Why these bytes cannot be trusted as a CA, if they cannot."""
     if len(ca) > MAX_CA_BYTES:
         return f"is larger than {MAX_CA_BYTES // 1024} KiB"
-    try:
-        tls.backend_context(ca)
-    except tls.CertificateError as error:
-        return str(error)
-    return None
+    if any(certificates(ca)):
+        return None
+    return "holds a damaged PEM certificate" if tls.split(ca) else "holds no PEM certificate"
+
+
+def trust_in(
+    contents: dict[str, bytes] | None, namespace: str, source: CASource, known: bytes | None = None
+) -> Trust:
+    """`contents` is None if the object does not exist. `known` is the last good CA, which a fault keeps."""
+    holder = f"{source.kind} {namespace}/{source.name}"
+    if contents is None:
+        message = f"{holder} does not exist; create it, or correct spec.backend.caFrom"
+        return Trust(known, Fault("CANotFound", message))
+    if source.key not in contents:
+        keys = sorted(contents)[:16]
+        message = f"{holder} has no key {source.key}; set spec.backend.caFrom.key to one of {keys}"
+        return Trust(known, Fault("CANotFound", message))
+    ca = tls.certificates_in(contents[source.key])
+    if problem := ca_problem(ca):
+        message = f"key {source.key} of {holder} {problem}; put the backend's CA there"
+        return Trust(known, Fault("CAInvalid", message))
+    return Trust(ca)

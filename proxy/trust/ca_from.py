@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from cachetools import TTLCache
 
 from proxy.backend.errors import UntrustedError
-from proxy.backend.trust import trust_in
 from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.api import API, APIError
 from proxy.kube.queue import WorkQueue
@@ -18,6 +17,7 @@ from proxy.model.objects import ConfigMap, Secret
 from proxy.routing.route import PENDING, CASource, Fault, Route
 from proxy.routing.table import RouteTable, Trust
 from proxy.telemetry.calls import Call
+from proxy.trust.bundles import trust_in
 from proxy.trust.overlap import succeeding
 
 POLL_SECONDS = 60

@@ -8,11 +8,11 @@ from unittest import mock
 
 import pytest
 
-from proxy.backend.trust import trust_in
 from proxy.kube.api import API, connect
 from proxy.routing.policy import Policy
 from proxy.routing.table import RouteTable
 from proxy.trust import ca_from
+from proxy.trust.bundles import trust_in
 from tests.support.certificates import identity
 from tests.support.definitions import define_orders, order, version
 from tests.support.installation import conditions_of, wait_for_reason

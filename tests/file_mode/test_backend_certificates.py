@@ -1,16 +1,18 @@
 """The certificates that operators issue in practice, and those that must not pass."""
 
 import base64
+import re
 
 import pytest
 
 from tests.support.certificates import identity
-from tests.support.chains import TRUSTED, UNTRUSTED, namesakes
+from tests.support.chains import TRUSTED, UNSUPPORTED, UNTRUSTED, namesakes
 from tests.support.manifests import unique, webhook
 from tests.support.site import failure_in
 from tests.support.waiting import eventually
 
-SHAPES = TRUSTED | {name: shape for name, (shape, _) in UNTRUSTED.items()}
+REFUSED = UNTRUSTED | UNSUPPORTED
+SHAPES = TRUSTED | {name: shape for name, (shape, _) in REFUSED.items()}
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +34,10 @@ def test_a_backend_is_trusted_with(teams, name):
     assert response["allowed"], response
 
 
-@pytest.mark.parametrize("name", UNTRUSTED)
+@pytest.mark.parametrize("name", REFUSED)
 def test_a_backend_receives_nothing_with(teams, name):
-    assert UNTRUSTED[name][1] in failure_in(teams[name].validate()).partition("is not trusted: ")[2]
+    failure = failure_in(teams[name].validate())
+    assert re.search(f"(is not trusted|TLS with .* failed): .*{REFUSED[name][1]}", failure)
     assert not teams[name].backend.calls
 
 

@@ -1,6 +1,6 @@
 """Certificate chains: those that Go's client trusts, and those that it does not.
 
-Each shape takes the backend's host name and returns its Identity. The differential tests hold both tables
+Each shape takes the backend's host name and returns its Identity. The differential tests hold the tables
 to a real API server.
 """
 
@@ -22,6 +22,7 @@ PEM, DER = serialization.Encoding.PEM, serialization.Encoding.DER
 CA = x509.BasicConstraints(True, None)
 NOVELTY = x509.UnrecognizedExtension(x509.ObjectIdentifier("1.3.6.1.4.1.32473.1"), b"\x05\x00")
 FOR_CLIENTS = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+FOR_SERVERS = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
 FOR_ANYTHING = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.ANY_EXTENDED_KEY_USAGE])
 ONLY_SIGNS_DATA = x509.KeyUsage(True, *[False] * 8)
 DAMAGED = b"-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n"
@@ -102,6 +103,21 @@ def rsa_key(bits=2048):
     return rsa.generate_private_key(65537, bits)
 
 
+def long_exponent_key(bits=2048):
+    """One signature of it takes as long to check as to make."""
+    usual = rsa_key(bits).private_numbers()
+    swapped = rsa.RSAPublicNumbers(usual.d, usual.public_numbers.n)
+    return rsa.RSAPrivateNumbers(usual.p, usual.q, 65537, 65537, 65537, usual.iqmp, swapped).private_key()
+
+
+def under_many_cas(host, count, key=None):
+    """Each CA signs the next. The first is trusted, and the backend shows the others."""
+    cas = [issue(cn="ca 0", key=key)]
+    for number in range(1, count):
+        cas.append(issue(by=cas[-1], cn=f"ca {number}", key=key))
+    return serving(issue(host, cas[-1], cn="leaf"), cas[0].pem, b"".join(each.pem for each in cas[:0:-1]))
+
+
 def _in_an_untidy_bundle(host):
     good = signed(host, cn="leaf")
     bundle = b"\xef\xbb\xbf# caf\xc3\xa9\n" + issue(cn="old", days=(-2, -1)).pem + good.pair.key + good.ca
@@ -169,8 +185,27 @@ def _by_a_leaf(host, trusted=False):
 def _in_a_maze(host):
     """Each of these signs every other, so there are more paths than could ever be tried."""
     first = issue(cn="maze")
-    maze = [issue(None, first, named(f"{n}.example"), cn="maze", key=first.key).pem for n in range(30)]
-    return serving(issue(host, first, cn="leaf"), issue(cn="ca").pem, b"".join(maze))
+    maze = [issue(None, first, named(f"{n}.example"), cn="maze", key=first.key).pem for n in range(9)]
+    return serving(issue(host, first, cn="leaf"), issue(cn="maze").pem, b"".join(maze))
+
+
+def _by_a_ca_of_version_1(host):
+    """`openssl req -x509` makes one where it has no configuration. `cryptography` cannot."""
+    ca = issue(cn="ca")
+    name, key = ca.certificate.subject.public_bytes(), ca.key.public_key()
+    algorithm = bytes.fromhex("300a06082a8648ce3d040302")
+    validity = _der(0x30, _der(0x17, b"200101000000Z"), _der(0x17, b"491231000000Z"))
+    public = key.public_bytes(DER, serialization.PublicFormat.SubjectPublicKeyInfo)
+    content = _der(0x30, _der(2, b"\1"), algorithm, name, validity, name, public)
+    signature = _der(3, b"\0", ca.key.sign(content, ec.ECDSA(hashes.SHA256())))
+    pem = ssl.DER_cert_to_PEM_cert(_der(0x30, content, algorithm, signature)).encode()
+    return serving(issue(host, ca, cn="leaf"), pem)
+
+
+def _der(tag, *parts):
+    content = b"".join(parts)
+    size = len(content).to_bytes(2).lstrip(b"\0")
+    return bytes([tag] if len(content) < 128 else [tag, 128 + len(size)]) + size + content
 
 
 TRUSTED = {
@@ -210,7 +245,15 @@ TRUSTED = {
         host, [x509.BasicConstraints(True, 1)], cn="root"
     ),
     "an intermediate that is also cross-signed": _past_a_dead_end,
-    "a name that the CA permits": lambda host: namesakes(host, ca=[constrained(".svc", "other.svc")]),
+    "a name that the CA permits": lambda host: namesakes(host, ca=[constrained("svc", "other.svc")]),
+    "a name under a domain that the CA permits": lambda host: under_an_intermediate(
+        host, [constrained(".svc", "other.svc")]
+    ),
+    "a CA in Ed25519": lambda host: signed(host, issue(cn="ca", key=ed25519.Ed25519PrivateKey.generate())),
+    "a CA with an RSA key of 1,024 bits": lambda host: signed(host, issue(cn="ca", key=rsa_key(1024))),
+    "a CA of version 1": _by_a_ca_of_version_1,
+    "critical usages": lambda host: namesakes(host, [FOR_SERVERS, ONLY_SIGNS_DATA], [FOR_SERVERS]),
+    "the longest chain": lambda host: under_many_cas(host, 10),
     "an address that the CA permits": lambda host: namesakes(
         host, [named(host, address="127.0.0.1")], [constrained("127.0.0.0/8")]
     ),
@@ -229,7 +272,7 @@ UNTRUSTED = {
         _NO_ISSUER,
     ),
     "a forged root sent along": (_with_its_own_root, _NO_ISSUER),
-    "a forged leaf before a genuine one": (_before_a_genuine_leaf, _NO_ISSUER),
+    "a forged leaf before a genuine one": (_before_a_genuine_leaf, "may not sign"),
     "a sibling of the trusted leaf": (
         lambda host: serving(issue(host, ca := issue(cn="ca"), cn="leaf"), issue(host, ca, cn="leaf").pem),
         _NO_ISSUER,
@@ -304,5 +347,22 @@ UNTRUSTED = {
         lambda host: namesakes(host, ca=[NOVELTY]),
         "critical extension",
     ),
-    "a maze of intermediates": (_in_a_maze, "100 signatures"),
+    "a maze of intermediates": (_in_a_maze, "32 signatures"),
+    "a CA with a long exponent": (
+        lambda host: _beside(signed(host, issue(cn="ca", key=long_exponent_key())), issue(cn="other").pem),
+        "unsupported key",
+    ),
+}
+
+# Go trusts these, and the proxy does not. The manual lists them as differences.
+UNSUPPORTED = {
+    "a chain of eleven certificates": (lambda host: under_many_cas(host, 11), "over 10 certificates"),
+    "a handshake of over 32 KiB": (
+        lambda host: signed(host, None, named(host, *(f"{n:x<40}.example" for n in range(700))), cn="leaf"),
+        "larger than 32 KiB",
+    ),
+    "a leaf named like its CA, whose name constraint starts with a dot": (
+        lambda host: namesakes(host, ca=[constrained(".svc")]),
+        _CONSTRAINED,
+    ),
 }

@@ -8,6 +8,7 @@ from tests.e2e.differential.conditions import when
 from tests.e2e.differential.encodings import framed, rewritten
 from tests.e2e.differential.patches import AGAIN, SIDECAR, append, items
 from tests.support.backend import Reply, add_label, allow, deny, patch
+from tests.support.chains import UNSUPPORTED
 from tests.support.manifests import rule
 from tests.support.patches import op
 
@@ -34,6 +35,10 @@ def _redirects_once(call):
 
 
 CASES = [
+    *(
+        Case(name, [validator(deny())], DENIED, certificate=shape, routed=Expect(500, "", says=cause))
+        for name, (shape, cause) in UNSUPPORTED.items()
+    ),
     Case(
         "no defaults between mutators",
         [

@@ -8,13 +8,11 @@ import pytest
 
 from proxy.backend.errors import CallError
 from proxy.backend.pool import Connections, Pool
-from proxy.certs.chains import Roots
 from proxy.dispatch.budgets import Budget, Reservation
 from proxy.dispatch.encodings import as_json
 from proxy.routing.table import Endpoint
 from tests.support.backend import Backend, Reply
 from tests.support.certificates import identity
-from tests.support.chains import namesakes
 from tests.support.dispatch import limited
 
 HOST = "backend.team.svc"
@@ -41,19 +39,6 @@ async def test_a_retry_is_charged_and_needs_a_share_that_is_not_spent(meter):
         with pytest.raises(CallError, match="--max-patch-share"):
             await post(backend, meter)
         assert len(backend.calls) == 3
-
-
-async def test_the_search_for_a_chain_is_charged(meter):
-    def slowly(*_):
-        until = time.thread_time() + 0.05
-        while time.thread_time() < until:
-            pass
-
-    meter.charge(0.96)
-    with Backend(namesakes(HOST)) as backend, mock.patch.object(Roots, "verify", slowly):
-        backend.behaviours["/path"] = lambda call: Reply(b"answer")
-        assert await post(backend, meter) == b"answer"
-    assert meter.budget.response_cpu.is_spent()
 
 
 async def test_inflating_stops_at_the_limit_on_an_answer(meter):

@@ -1,4 +1,4 @@
-"""The search by itself. Through a proxy, OpenSSL would vouch for the ordinary chains first."""
+"""Verification by itself. tests/file_mode has the refused shapes of chain, each with its message."""
 
 import socket
 import ssl
@@ -8,7 +8,8 @@ import pytest
 from cryptography import x509
 
 from proxy.certs import tls
-from proxy.certs.chains import ChainError, Roots
+from proxy.trust import verification
+from proxy.trust.verification import ChainError
 from tests.support import chains
 from tests.support.backend import Backend
 
@@ -20,7 +21,9 @@ def der_of(serving):
 
 
 def verify(serving, presented=None):
-    Roots(serving.ca).verify(der_of(serving) if presented is None else presented, HOST, datetime.now(UTC))
+    verification.verify(
+        der_of(serving) if presented is None else presented, serving.ca, HOST, datetime.now(UTC)
+    )
 
 
 def test_it_trusts_all_that_go_does():
