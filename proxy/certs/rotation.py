@@ -27,8 +27,9 @@ from proxy.model import names
 from proxy.model.configuration import Configuration, Definition, ca_of
 from proxy.signals import Signal
 
-# Longer than a rollout takes, since a replica of release 0.1.0 claims nothing.
-RETIRE_SECONDS = 600
+# A replica that cannot claim has lost the API server, and by default admits nothing 70 s later. With its last
+# claim 45 s before that, this leaves a minute to spare.
+RETIRE_SECONDS = 180
 _CLAIMS_PER_RETIREMENT = 4  # So that one or two may fail.
 _CLAIM_PREFIX = f"serving.{names.GROUP}/"
 # For every API server to load a changed configuration. A replica that serves nothing yet waits less.

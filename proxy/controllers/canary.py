@@ -125,8 +125,6 @@ def _has_reply(headers: Mapping[str, str]) -> bool:
 
 def _explain(error: APIError, namespace: str) -> Result:
     text = str(error)
-    if text.startswith(f"admission {_GUARD} denied"):  # By a replica of release 0.1.0, in a rollout.
-        return _PASSED
     if f"failed calling {_GUARD}" in text:
         advice = f"check Service {namespace}/{names.PROXY}, the network to its Pods, and the guard's caBundle"
         return Result("failed", "Unreachable", f"the API server cannot call the proxy; {advice}: {text}")

@@ -33,7 +33,7 @@ class Result(Struct, frozen=True):
 
 
 def result_in(annotations: Mapping[str, str]) -> Result | None:
-    """From the Lease's annotations. None for a leader's first seconds, and for one of release 0.1.0."""
+    """From the Lease's annotations. None in a leader's first seconds."""
     try:
         return wire.read(Result, annotations.get(ANNOTATION, "").encode())
     except wire.MalformedError:

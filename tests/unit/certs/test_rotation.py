@@ -25,19 +25,19 @@ def files_stay_as_they_are(monkeypatch):
 
 
 @on_fake_clock
-async def test_a_ca_stays_for_as_long_as_a_replica_serves_under_it_and_ten_minutes_at_most_beyond(tmp_path):
+async def test_a_ca_stays_for_as_long_as_a_replica_serves_under_it_and_three_minutes_at_most_beyond(tmp_path):
     async with installed() as install:
         (old, old_ca), (new, new_ca) = (with_own_ca(install, tmp_path / name) for name in "ab")
         await until(lambda: old.ready and new.ready)
         since = len(install.history)
-        await asyncio.sleep(1300)
+        await asyncio.sleep(390)
         guards = [each for _, _, each in install.history[since:] if each["metadata"]["name"] == GUARD]
         assert guards and all(old_ca in bundle_in(each) and new_ca in bundle_in(each) for each in guards)
 
         old.task.cancel()
-        await asyncio.sleep(440)
+        await asyncio.sleep(130)
         assert old_ca in bundle_in(install.get(VALIDATING, GUARD))
-        await asyncio.sleep(170)
+        await asyncio.sleep(55)
         guard = install.get(VALIDATING, GUARD)
         assert (bundle_in(guard), guard["metadata"]["annotations"]) == (new_ca, {})
         await asyncio.sleep(200)

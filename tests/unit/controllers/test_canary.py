@@ -12,7 +12,7 @@ from tests.support.memory_cluster import refusal
 from tests.support.memory_install import ENTRIES, MUTATING, installed
 
 UNREACHABLE = 500, 'Internal error occurred: failed calling webhook "guard.webhookproxy.dev": no endpoints'
-# As a replica of release 0.1.0 answers.
+REACHED = 201, ""
 DENIED = 422, 'admission webhook "guard.webhookproxy.dev" denied the request: spec.backend.caBundle: ...'
 
 
@@ -22,7 +22,8 @@ def answering(install, *answers):
 
     async def intercept(request):
         if request.resource == "webhookroutes" and "dryRun" in request.query:
-            return refusal(*(remaining.pop(0) if remaining[1:] else remaining[0]))
+            answer = remaining.pop(0) if remaining[1:] else remaining[0]
+            return refusal(*answer, **{"Warning": canary.REPLY} if answer == REACHED else {})
         return None
 
     install.intercept = intercept
@@ -38,7 +39,8 @@ def published(install):
     ("answer", "reason"),
     [
         (UNREACHABLE, "Unreachable"),
-        (DENIED, "Reached"),
+        (REACHED, "Reached"),
+        (DENIED, "NotRun"),
         ((500, 'Internal error occurred: failed calling webhook "policy.example.com": EOF'), "NotRun"),
         ((403, 'admission webhook "policy.example.com" denied the request: no owner label'), "NotRun"),
     ],
@@ -55,7 +57,7 @@ async def test_only_the_guards_own_answer_or_failure_says_anything_about_the_pat
 @on_fake_clock
 async def test_one_failure_is_not_reported_and_results_cost_no_write():
     async with installed() as install:
-        answering(install, DENIED, UNREACHABLE, DENIED)
+        answering(install, REACHED, UNREACHABLE, REACHED)
         install.start()
         await until(lambda: published(install))
         install.requests.clear()
@@ -69,7 +71,7 @@ async def test_one_failure_is_not_reported_and_results_cost_no_write():
 @on_fake_clock
 async def test_a_deleted_configuration_fails_the_proof():
     async with installed() as install:
-        answering(install, DENIED)
+        answering(install, REACHED)
         install.start()
         await until(lambda: published(install))
         install.delete(MUTATING, ENTRIES)
@@ -79,7 +81,7 @@ async def test_a_deleted_configuration_fails_the_proof():
 @on_fake_clock
 async def test_the_end_of_a_failure_is_seen_sooner_than_its_start():
     async with installed() as install:
-        answering(install, UNREACHABLE, UNREACHABLE, DENIED)
+        answering(install, UNREACHABLE, UNREACHABLE, REACHED)
         install.start()
         await until(lambda: "Reached" in published(install), 4 * INTERVAL_SECONDS)
         first, second, third, *_ = (
@@ -93,7 +95,7 @@ async def test_the_end_of_a_failure_is_seen_sooner_than_its_start():
 @on_fake_clock
 async def test_the_entries_of_after_cluster_webhooks_pass_the_proof():
     async with installed() as install:
-        answering(install, DENIED)
+        answering(install, REACHED)
         install.served["webhookproxy.dev"] = {"v1alpha1": ["webhookroutes", "webhookroutepolicies"]}
         install.put("namespaces", namespace("team"))
         install.put("webhookroutepolicies", policy("again", reinvocation="AfterClusterWebhooks"))
