@@ -71,9 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.rewrite and (arguments.admin_output or arguments.tenant):
         arguments.refuse("--admin-output and --tenant need --rewrite")
     ca = ISSUED if arguments.issue_certificate else arguments.ca_from
-    source = Source(
-        inputs.file_names(arguments), arguments.crds, arguments.kubeconfig, as_kubectl=arguments.rewrite
-    )
+    source = Source(inputs.file_names(arguments), arguments.crds, arguments.kubeconfig)
     destination = Destination(
         arguments.namespace, dict(arguments.namespace_labels), arguments.proxy_namespace, ca
     )

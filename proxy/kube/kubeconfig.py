@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-import yaml
+from proxy.manifests.yaml_syntax import Reader, ReadError
 
 # Relative to the kubeconfig that names them.
 _FILE_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
@@ -63,14 +63,14 @@ class _Merged:
 
     def add(self, file: Path) -> None:
         try:
-            document = yaml.safe_load(file.read_bytes()) or {}
+            document: Fields = next(filter(None, Reader(file.read_bytes(), lambda _: None).documents()), {})
             self._current = self._current or str(document.get("current-context") or "")
             for kind in ("cluster", "user", "context"):
                 for entry in document.get(f"{kind}s") or ():
                     fields = _resolved(entry.get(kind) or {}, file.absolute().parent)
                     self._entries.setdefault((kind, str(entry["name"])), fields)
-        except yaml.YAMLError as error:  # Its own text quotes the line, which may hold a credential.
-            line = f", at line {mark.line + 1}" if (mark := getattr(error, "problem_mark", None)) else ""
+        except ReadError as error:  # Its own text may quote a credential.
+            line = f", at line {error.line}" if error.line else ""
             raise KubeconfigError(f"{file.name} is not valid YAML{line}") from None
         except (AttributeError, KeyError, TypeError):
             raise KubeconfigError(f"{file.name} does not have the form of a kubeconfig") from None

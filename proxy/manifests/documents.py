@@ -1,16 +1,12 @@
 """Reading Kubernetes manifests, in YAML or JSON."""
 
-import json
-import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
-import yaml
-
-from proxy.manifests.yaml_syntax import from_yaml
+from proxy.manifests.yaml_syntax import Reader, ReadError, Warn
 
 T = TypeVar("T")
 
@@ -19,10 +15,6 @@ MAX_FILE_BYTES = 64 * 1024 * 1024
 
 STDIN = "-"
 SUFFIXES = (".yaml", ".yml", ".json")
-
-# JSON is YAML, but for its way of escaping a character beyond U+FFFF.
-_JSON_START = re.compile(rb"(\xef\xbb\xbf)?\s*\{")
-_SURROGATE_PAIR = re.compile(rb"\\\\|(\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class FileError(Exception):
@@ -75,46 +67,37 @@ def one_line(message: object) -> str:
 
 def files_at(path: Path) -> list[Path]:
     """The file itself, or the manifests directly in a directory."""
-    if not path.is_dir():
-        return [path]
-    return sorted(
-        each for each in path.iterdir() if each.suffix in SUFFIXES and not each.name.startswith(".")
-    )
+    try:
+        if not path.is_dir():
+            return [path]
+        return sorted(each for each in path.iterdir() if each.suffix in SUFFIXES and each.name[0] != ".")
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from None
 
 
-def read_named(name: str, *, as_kubectl: bool = False) -> list[Document]:
+def read_named(name: str, warn: Warn) -> list[Document]:
     """What a command line names: a file, a directory or standard input."""
     if name == STDIN:
-        return read_stream(sys.stdin.buffer, "stdin", as_kubectl=as_kubectl)
-    return read_path(Path(name), as_kubectl=as_kubectl)
+        return read_stream(sys.stdin.buffer, "stdin", warn)
+    return [document for file in files_at(Path(name)) for document in read_file(file, warn)]
 
 
-def read_path(path: Path, *, as_kubectl: bool = False) -> list[Document]:
-    documents = []
+def read_file(file: Path, warn: Warn, reader: type[Reader] = Reader) -> list[Document]:
     try:
-        for file in files_at(path):
-            with file.open("rb") as stream:
-                documents += read_stream(stream, str(file), as_kubectl=as_kubectl)
+        with file.open("rb") as stream:
+            return read_stream(stream, str(file), warn, reader)
     except OSError as error:
-        raise FileError(f"{error.filename or path}: {error.strerror}") from None
-    return documents
+        raise FileError(f"{file}: {error.strerror}") from None
 
 
-def read_stream(stream: BinaryIO, name: str, *, as_kubectl: bool = False) -> list[Document]:
+def read_stream(stream: BinaryIO, name: str, warn: Warn, reader: type[Reader] = Reader) -> list[Document]:
     data = stream.read(MAX_FILE_BYTES + 1)
     if len(data) > MAX_FILE_BYTES:
         raise FileError(f"{name}: is larger than {MAX_FILE_BYTES // 2**20} MiB")
-    if _JSON_START.match(data):
-        data = _SURROGATE_PAIR.sub(lambda m: json.loads(b'"%s"' % m[1]).encode() if m[1] else m[0], data)
     try:
-        bodies = from_yaml(data, as_kubectl=as_kubectl)
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
-        hint = ", such as a tab, ` or @" if "cannot start any token" in str(error.problem) else ""
-        raise FileError(f"{name}: {where}{error.problem}{hint}") from None
-    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
-        raise FileError(f"{name}: is not YAML or JSON: {str(error).splitlines()[0]}") from None
+        bodies = reader(data, lambda warning: warn(f"{name}: {warning}")).documents()
+    except ReadError as error:
+        raise FileError(f"{name}: {error}") from None
     return [
         document
         for number, body in enumerate(bodies, start=1)

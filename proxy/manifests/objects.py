@@ -1,5 +1,6 @@
 """From documents to the objects that the proxy works with."""
 
+import re
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -10,7 +11,7 @@ from proxy.manifests.documents import Document, FileError
 from proxy.model import names
 from proxy.model.discovery import Discovery, Served
 from proxy.model.pruning import Version
-from proxy.model.schema import Problem
+from proxy.model.schema import NEEDS_QUOTES, Problem
 
 T = TypeVar("T")
 
@@ -54,6 +55,8 @@ def typed(document: Document, type_: type[T]) -> T:
         return msgspec.convert(document.body, type_)
     except msgspec.ValidationError as error:
         message, _, field = str(error).partition(" - at `$.")
+        if re.fullmatch(r"Expected `str.*`, got `(bool|int|float)`", message):
+            message = NEEDS_QUOTES
         raise FileError(f"{document}: {Problem(field.removesuffix('`'), message)}") from None
 
 

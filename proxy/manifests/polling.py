@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 
+from proxy.manifests.documents import FileError
+
 INTERVAL_SECONDS = 0.25
 
 
@@ -28,6 +30,6 @@ class Poller:
     def _fingerprint(self) -> object:
         try:
             stats = {file: file.stat() for file in self._files()}
-        except OSError as error:
+        except (OSError, FileError) as error:
             return str(error)
         return {file: (each.st_ino, each.st_size, each.st_ctime_ns) for file, each in stats.items()}

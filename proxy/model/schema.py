@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+NEEDS_QUOTES = "must be text; in YAML, a word such as y, on, 12 or 1e3 needs quotes for that"
+
 
 class Model(BaseModel):
     """Reads a document as the API server does under strict field validation."""
@@ -63,6 +65,8 @@ def problems_of(error: ValidationError, within: str = "") -> list[Problem]:
                 message = "required"
             case "model_type":
                 message = "must be a mapping"
+            case "string_type" if isinstance(detail["input"], int | float):
+                message = NEEDS_QUOTES
             case "string_pattern_mismatch":
                 message = f"{detail['input'][:80]!r} does not match {detail['ctx']['pattern']}"
             case _:

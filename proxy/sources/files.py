@@ -7,9 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 from typing import TypeVar
 
-from proxy.manifests.documents import Document, FileError, files_at, read_path
+from proxy.manifests.documents import Document, FileError, files_at
 from proxy.manifests.objects import is_definition, is_route, served_by, typed, versions_in
 from proxy.manifests.polling import Poller
+from proxy.manifests.stored import read_route_files
 from proxy.model import names
 from proxy.model.discovery import Discovery
 from proxy.model.objects import ConfigMap, Object, Secret, Service, ServiceSpec
@@ -50,7 +51,11 @@ class FileSource:
         return self._versions.get(crd, [])
 
     def _read(self) -> "_Contents":
-        return _Contents(read_path(self._path), self._table.policy)
+        return read_route_files(
+            self._path,
+            lambda documents: _Contents(documents, self._table.policy),
+            lambda cause: log.warning("a route file needs attention", extra={"cause": cause}),
+        )
 
     def _install(self, contents: "_Contents") -> None:
         table = self._table

@@ -102,6 +102,16 @@ def test_a_file_means_the_same_however_it_was_saved(team, name):
     assert "denied by the backend" in failure_in(team.validate(), 403)
 
 
+def test_a_file_of_an_earlier_release_stays_in_force_and_the_log_says_what_to_quote(team):
+    selector = {"matchExpressions": [{"key": "KEY", "operator": "NotIn", "values": ["WORD"]}]}
+    text = dump(team.service(), team.route(validating=[webhook("/deny", objectSelector=selector)]))
+    entry = team.site.write(team.file, text.replace("KEY", "n").replace("WORD", "1e3").encode())
+    assert entry["message"] == LOADED
+    assert "denied by the backend" in failure_in(team.validate(), 403)
+    assert "where kubectl and `check` read 1000" in team.site.proxy.output
+    team.site.remove(team.file)
+
+
 def edited(old, new):
     return lambda team: dump(team.service(), team.route(validating=[webhook("/allow")])).replace(old, new)
 
@@ -114,7 +124,7 @@ def with_condition(team):
 BROKEN = {
     "line 2": lambda team: "kind: [\n",
     "document 1: kind: required": lambda team: "just: text\n",
-    "is set twice": edited("    path: /allow\n", "    path: /allow\n    path: /deny\n"),
+    "no-break space": edited("    path: /allow\n", "    path:\xa0/allow\n"),
     "document 2 (WebhookRoute main): spec.validating[0].paht: unknown field": edited("path:", "paht:"),
     "spec.validating[0].rules[0].operations[0]": edited("CREATE", "PATCH"),
     "document 2 (WebhookRoute main): apiVersion": edited("v1alpha1", "v2"),

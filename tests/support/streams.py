@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from proxy.manifests.yaml_syntax import from_yaml
+from proxy.manifests.yaml_syntax import Reader
 from tests.support.commands import configuration, native, run
 
 HOME, RBAC = "shop-system", "rbac.authorization.k8s.io"
@@ -20,7 +20,7 @@ class Split:
             )
             assert self.result.status == 0, self.result.err
             self.admin_text = file.read_text()
-        self.tenant, self.admin = self.result.objects, from_yaml(self.admin_text.encode())
+        self.tenant, self.admin = self.result.objects, Reader(self.admin_text.encode(), print).documents()
         self.notes = self.result.notes
         comments = self.admin_text.partition("\n---\n")[0].splitlines()
         self.summary = " ".join(word for line in comments for word in line.removeprefix("#").split())

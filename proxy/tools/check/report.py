@@ -1,6 +1,7 @@
 """The report of a check, as data and as text."""
 
 import sys
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from proxy.manifests.documents import STDIN, Document, FileError, one_line, read_named
@@ -29,26 +30,31 @@ class Request(NamedTuple):
 def report_on(files: list[str], namespace: str | None, request: Request | None) -> dict[str, Any]:
     documents: list[Document] = []
     errors: list[dict[str, str]] = []
+    warnings: list[dict[str, str]] = []
+
+    def read(name: str) -> list[Document]:
+        return read_named(name, lambda warning: warnings.append(_about_file(warning)))
+
     for name in files:
         try:
-            documents += read_named(name)
+            documents += read(name)
         except FileError as error:
-            errors.append(_unreadable(error))
-    report: dict[str, Any] = {"valid": False, "routes": [], "errors": errors, "warnings": [], "requests": []}
-    report["policies"] = []
+            errors.append(_about_file(error))
+    report: dict[str, Any] = {"valid": False, "routes": [], "errors": errors, "warnings": warnings}
+    report |= {"requests": [], "policies": []}
     try:
         discovery = discovery_with(BUILT_IN, documents)
         findings = Findings(documents, namespace or "default", Policy([names.PROXY]), discovery)
         errors += map(_finding, findings.errors)
-        report["warnings"] = [_finding(each) for each in findings.warnings]
+        warnings += map(_finding, findings.warnings)
         report["routes"] = [str(route) for route in findings.routes]
         report["policies"] = list(findings.policy.overrides)
         if not (errors or findings.routes or report["policies"]):
             raise FileError(f"{'stdin' if files == [STDIN] else ', '.join(files)}: holds no WebhookRoute")
         if request and not errors:
-            report["requests"] = _requests(request, namespace, findings, discovery)
+            report["requests"] = _requests(request, read, namespace, findings, discovery)
     except FileError as error:
-        errors.append(_unreadable(error))
+        errors.append(_about_file(error))
     return report | {"valid": not errors}
 
 
@@ -57,18 +63,22 @@ def _finding(finding: Finding) -> dict[str, str]:
     return {"file": document.file, "document": document.title, **problem._asdict()}
 
 
-def _unreadable(error: FileError) -> dict[str, str]:
-    file, _, message = str(error).partition(": ")
+def _about_file(text: object) -> dict[str, str]:
+    file, _, message = str(text).partition(": ")
     return {"file": file, "document": "", "field": "", "message": message}
 
 
 def _requests(
-    request: Request, namespace: str | None, findings: Findings, known: Discovery
+    request: Request,
+    read: Callable[[str], list[Document]],
+    namespace: str | None,
+    findings: Findings,
+    known: Discovery,
 ) -> list[dict[str, Any]]:
-    objects = read_named(request.object)
+    objects = read(request.object)
     if not objects:
         raise FileError(f"{request.object}: holds no object")
-    old_objects = read_named(request.old_object) if request.old_object else objects
+    old_objects = read(request.old_object) if request.old_object else objects
     if [each.kind for each in old_objects] != [each.kind for each in objects]:
         raise FileError(f"{request.old_object}: must hold the kinds of {request.object}, in the same order")
     routes = sorted(findings.routes, key=lambda route: (route.metadata.namespace, route.metadata.name))

@@ -25,16 +25,19 @@ class Source(NamedTuple):
     files: list[str]
     crd_files: list[str]  # Of which only the CRDs count.
     kubeconfig: Path | None
-    as_kubectl: bool  # Whether to read unquoted words as kubectl does.
 
     def documents(self) -> list[Document]:
-        documents = self._read(self.files)
+        documents = _read(self.files)
         defined = {each.name for each in documents if is_definition(each)}
-        further = self._read(self.crd_files)
+        further = _read(self.crd_files)
         return documents + [each for each in further if is_definition(each) and each.name not in defined]
 
-    def _read(self, files: list[str]) -> list[Document]:
-        return [document for name in files for document in read_named(name, as_kubectl=self.as_kubectl)]
+
+def _read(files: list[str]) -> list[Document]:
+    def warn(warning: str) -> None:  # At once, since it may explain an error that follows.
+        print(one_line(f"check: {warning}"), file=sys.stderr)
+
+    return [document for name in files for document in read_named(name, warn)]
 
 
 def print_routes(source: Source, destination: Destination) -> None:

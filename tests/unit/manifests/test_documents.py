@@ -8,7 +8,7 @@ import yaml
 
 from proxy.manifests import documents
 from proxy.manifests.documents import FileError, read_stream
-from proxy.manifests.yaml_syntax import MAX_DEPTH, from_yaml, to_yaml
+from proxy.manifests.yaml_syntax import MAX_DEPTH, to_yaml
 from tests.support.commands import FIXTURES, configuration, native, run
 
 
@@ -18,6 +18,11 @@ def objects(text):
 
 def listed(text):
     return {"apiVersion": "v1", "kind": "List", "items": objects(text)}
+
+
+def dumped(body):
+    """PyYAML leaves out the quotes that kubectl needs around `y`."""
+    return yaml.safe_dump(body, sort_keys=False).replace(": y\n", ": 'y'\n")
 
 
 def with_anchors(text):
@@ -31,7 +36,7 @@ def with_anchors(text):
             value = [shared(each) for each in value]
         return seen.setdefault(json.dumps(value), value)
 
-    written = yaml.safe_dump(shared(listed(text)), sort_keys=False)
+    written = dumped(shared(listed(text)))
     assert "*id001" in written
     return written
 
@@ -51,7 +56,7 @@ FORMS = {
     "empty documents": lambda text: f"---\n# Source: empty.yaml\n---\n{text}---\n---\n...\n",
     "no last newline": str.rstrip,
     "anchors": with_anchors,
-    "List": lambda text: yaml.safe_dump(listed(text), sort_keys=False),
+    "List": lambda text: dumped(listed(text)),
     "JSON": lambda text: json.dumps(listed(text), separators=(",", ":")),
     "JSON with tabs": lambda text: "\ufeff" + json.dumps(listed(text), indent="\t"),
     "export": exported,
@@ -59,7 +64,7 @@ FORMS = {
 
 
 def read(data):
-    return [each.body for each in read_stream(io.BytesIO(data.encode()), "a.yaml")]
+    return [each.body for each in read_stream(io.BytesIO(data.encode()), "a.yaml", print)]
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -88,30 +93,40 @@ def test_dates_and_keys_are_text():
     assert read("kind: A\nday: 2024-01-02\n80: =\n") == [{"kind": "A", "day": "2024-01-02", "80": "="}]
 
 
+@pytest.mark.parametrize("word", ["y", "3e-1", "0o17"])
+def test_check_refuses_a_label_that_kubectl_takes_for_another_type(word):
+    route = run("import", "-n=a", stdin=[configuration(native(objectSelector={"matchLabels": {"a": word}}))])
+    assert run("check", stdin=route.out).status == 0
+    refused = run("check", stdin=route.out.replace(f"'{word}'", word))
+    assert refused.status == 1
+    assert "matchLabels.a: must be text; in YAML, a word such as y" in refused.err
+
+
+def test_a_rewritten_stream_means_to_kubectl_what_the_input_did():
+    data = "  yes: a\n  b: ! 12\n  c: !local value\n  d: |\n    last line"
+    text = f"apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: a}}\ndata:\n{data}"
+    (rewritten,) = run("import", "--rewrite", "-n=a", stdin=text).objects
+    assert rewritten["data"] == {"true": "a", "b": "12", "c": "value", "d": "last line\n"}
+
+
 @pytest.mark.parametrize(
-    ("word", "released", "by_kubectl"),
+    ("labels", "warning"),
     [
-        *((word, word, word) for word in ("12e4567", "12e+4567", "1e3x", "٣e+٣")),
-        *((word, word, float(word)) for word in ("1e3", "1e+06", "3e-1", "1.5e3", "08")),
-        ("0o17", "0o17", 15),
-        ("0644", 420, 420),
-        ("22:22", 1342, "22:22"),
-        ("y", "y", True),
-        ("'1e+06'", "1e+06", "1e+06"),
-        ("{on: a, yes: b, 010: c}", {"True": "b", "8": "c"}, {"on": "a", "yes": "b", "010": "c"}),
-        ("{!!merge <<: {p: 1}, !!str <<: 2}", {"p": 1, "<<": 2}, {"p": 1, "<<": 2}),
+        (b"{app: a, app: b}", "line 4, column 45: 'app' is set twice; the later value counts"),
+        (b"{app: b\xc2\xa0}", "line 4, column 42: a no-break space (U+00A0) is text to YAML"),
+        (b"{app: b} # gr\xf6\xdfer\n", "line 4, column 49: bytes that are not UTF-8 became U+FFFD"),
     ],
 )
-def test_a_word_means_what_it_did_in_the_first_release_unless_it_is_for_kubectl(word, released, by_kubectl):
-    assert from_yaml(word.encode()) == [released]
-    assert from_yaml(word.encode(), as_kubectl=True) == [by_kubectl]
+@pytest.mark.parametrize(("command", "fixture"), [("import", "operator.yaml"), ("check", "route.yaml")])
+def test_what_kubectl_takes_without_a_word_is_read_with_a_warning(command, fixture, labels, warning):
+    service = b"---\napiVersion: v1\nkind: Service\nmetadata: {name: repeated, labels: %s}\n---\n" % labels
+    result = run(command, "-n=team-a", stdin=service + (FIXTURES / fixture).read_bytes())
+    assert result.status == 0
+    assert f"stdin: {warning}" in result.err
 
 
-def test_a_route_may_have_a_label_that_only_kubectl_takes_for_a_number():
-    route = run(
-        "import", "-n", "team-a", stdin=[configuration(native(objectSelector={"matchLabels": {"a": "3e-1"}}))]
-    )
-    assert run("check", stdin=route.out.replace("'3e-1'", "3e-1")).status == 0
+def test_a_tag_runs_no_code():
+    assert read("kind: A\nb: !!python/object/apply:os.getcwd []") == [{"kind": "A", "b": []}]
 
 
 @pytest.mark.parametrize("collection", ["!!set {a}", "!!omap [a: 1]", "!!pairs [a: 1]"])
@@ -149,14 +164,20 @@ ALIAS_BOMB = "kind: A\nl0: &l0 [a, a]\n" + "".join(
     [
         ("kind: A\nspec:\n\tb: c", "line 3, column 1: .* such as a tab"),
         ("```yaml\nkind: A\n```", "line 1, column 1: .* such as a tab, `"),
-        ("kind: A\nkind: B", "line 2, column 1: 'kind' is set twice"),
+        ("Pulled: a.example/b:1\nDigest: sha256:0\n---\nkind: A", "line 1, .* `helm pull` the chart first"),
+        ("kind:\xa0A\nb: c", r"line 1, column 6: a no-break space \(U\+00A0\)"),
+        ("kind: A\nb:\xa0c\n\n# d\ne: f", r"line 2, column 3: a no-break space \(U\+00A0\)"),
+        ("kind: A\nb:\u202f\n  c: d", "line 2, column 3: a narrow no-break space"),
+        (r'{"kind":"A","a":"\ud83d\Ude00"}', "line 1, .* invalid Unicode character escape"),
+        ('{"kind": "A", "a": 1e400}', "the number 1e400 is too large"),
+        ('{"a":' * 100_000, "nests deeper than 200 levels"),
+        ('{"a":' * 201 + "1" + "}" * 201, "nests deeper than 200 levels"),
         ("kind: A\nname: {{ .Values.name }}", "line 2, .* render it first"),
         ("kind: A\n---\nreplicas: 3", "document 2: kind: required"),
         ("kind: List\nitems: 3", "document 1: items: must be a list"),
         ("kind: A\nb: *missing", "line 2, .* undefined alias"),
-        ("kind: A\nb: !!python/name:os.getcwd", "line 2, .* could not determine a constructor"),
-        ("kind: A\nb: !!bool maybe", "is not YAML or JSON"),
-        ("kind: \x00", "is not YAML or JSON"),
+        ("kind: A\nb: !!bool maybe", "line 2, column 4: 'maybe' is no !!bool"),
+        ("kind: \x00", "line 1, column 7: is not YAML or JSON"),
         ("kind: A\nb: &b [*b]", ".* aliases expand to more than 1,000,000 values"),
         (ALIAS_BOMB, ".* aliases expand to more than 1,000,000 values"),
         ("[" * 201 + "]" * 201, ".* nests deeper than 200 levels"),
@@ -178,4 +199,4 @@ def test_nesting_up_to_the_limit_is_read():
 
 def test_a_file_past_the_size_limit_is_refused():
     with pytest.raises(FileError, match="larger than 64 MiB"):
-        read_stream(io.BytesIO(bytes(documents.MAX_FILE_BYTES + 1)), "a.yaml")
+        read_stream(io.BytesIO(bytes(documents.MAX_FILE_BYTES + 1)), "a.yaml", print)

@@ -211,7 +211,12 @@ def test_crds_may_come_from_another_file_whose_other_objects_do_not_count():
         ([MILL, "--rewrite", "--admin-output", MILL.parent], "", 1, "Is a directory"),
         (["--rewrite"], "# Nothing.", 1, "holds no objects"),
         (["--rewrite"], [role({"verbs": "get"})], 1, "(ClusterRole shop): rules[0].verbs: Expected"),
-        (["--rewrite"], [workload(env={7: ""})], 1, "(Deployment shop): containers[0].env[0].name: Exp"),
+        (
+            ["--rewrite"],
+            [workload(env={7: ""})],
+            1,
+            "(Deployment shop): containers[0].env[0].name: must be text",
+        ),
     ],
 )
 def test_bad_input_is_refused_with_its_cause(flags, stdin, status, message):
