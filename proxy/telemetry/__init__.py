@@ -1,1 +1,1 @@
-"""Metrics, logs, and the record of a call that they observe."""
+"""Metrics, logs and traces, and the record of a call that they observe."""

@@ -1,23 +1,39 @@
-"""Every metric that the proxy exports. Label values come from routes or fixed sets, never from a request."""
+"""Every metric that the proxy exports, and who may read which.
 
+Label values come from stored objects or fixed sets, never from a request. There are three views:
+
+- The public view needs no token. A metric is in it only if each of its labels is listed in `PUBLIC_LABELS`,
+  so a metric with a new label stays private until somebody decides that the label names no tenant.
+- A namespace's view has the series that carry its name. They are kept by namespace, so that this view costs
+  nothing for the series of others.
+- The whole view has every series.
+"""
+
+import asyncio
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
-from itertools import accumulate, chain
+from collections.abc import Collection, Iterator, Mapping
+from itertools import accumulate
 from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
     Gauge,
+    Histogram,
     ProcessCollector,
     disable_created_metrics,
     generate_latest,
 )
 
 from proxy.model import canary
-from proxy.telemetry.review_metrics import ReviewMetrics
+from proxy.routing.route import Route
+from proxy.routing.table import RouteTable
+from proxy.telemetry.calls import Call
 
 PREFIX = "webhook_proxy"
+
+# Their values are fixed sets, but for `crd` and `manager`, which come from CRDs that the administrator lists.
+PUBLIC_LABELS = frozenset({"crd", "manager", "outcome", "ready", "reason", "source", "type"})
 
 _ADMISSION = ("allowed", "denied", "error")
 REVIEW_OUTCOMES = {
@@ -31,33 +47,41 @@ CALL_OUTCOMES = {
     "mutating": (*_ADMISSION, "failed_open", "would_deny", "would_fail", "would_patch"),
     "conversion": ("converted", "error"),
 }
-# Fewer than a review's, because every route that takes traffic has its own set.
+_REVIEW_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+# A call has fewer buckets than a review, because every route that takes traffic has its own set.
 _BACKEND_BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30)
 _BOUNDS = (*map(str, map(float, _BACKEND_BUCKETS)), "+Inf")
 _CALLS, _DURATION = f"{PREFIX}_backend_calls_total", f"{PREFIX}_backend_duration_seconds"
-_BREAKER = f"{PREFIX}_backend_breaker_open"
-_ROUTES_AT_A_TIME = 32
+_BREAKER, _BYPASSED = f"{PREFIX}_backend_breaker_open", f"{PREFIX}_namespace_bypassed"
 _NONE: frozenset[tuple[str, str]] = frozenset()
 
 
 class Metrics:
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._registry = CollectorRegistry()
-        ProcessCollector(namespace=PREFIX, registry=self._registry)
+        self._public, self._private = CollectorRegistry(), CollectorRegistry()
+        self._route_series: dict[str, dict[str, RouteSeries]] = {}  # By namespace and route.
+        self._bypassed: frozenset[str] = frozenset()
+        ProcessCollector(namespace=PREFIX, registry=self._public)
 
-        reviews = ReviewMetrics(PREFIX, REVIEW_OUTCOMES)
-        self._registry.register(reviews)
-        self.count_review = reviews.count
-        self._route_series: dict[RouteSeries, None] = {}  # A set, in order.
+        reviews = self._counter("reviews_total", "Reviews answered.", "type", "outcome")
+        durations = Histogram(
+            f"{PREFIX}_review_duration_seconds",
+            "Time to answer a review.",
+            ["type"],
+            registry=self._registry_for(["type"]),
+            buckets=_REVIEW_BUCKETS,
+        )
+        self._reviews = {
+            (type_, outcome): (reviews.labels(type_, outcome), durations.labels(type_))
+            for type_, outcomes in REVIEW_OUTCOMES.items()
+            for outcome in outcomes
+        }
         self._routes = self._gauge("routes", "WebhookRoutes, by whether they are ready.", "ready")
         self.count_routes(ready=0, total=0)
 
         self.certificate_expiry = self._gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate expires."
-        )
-        self._bypassed = self._gauge(
-            "namespace_bypassed", "1 for each namespace that has the bypass label.", "namespace"
         )
         self.leader = self._gauge("leader", "1 on the replica that holds the Lease.")
         self.registration_entries = self._gauge(
@@ -97,52 +121,99 @@ class Metrics:
         self._routes.labels("true").set(ready)
         self._routes.labels("false").set(total - ready)
 
+    def count_review(self, type_: str, outcome: str, seconds: float) -> None:
+        reviews, durations = self._reviews[type_, outcome]
+        reviews.inc()
+        durations.observe(seconds)
+
     def show_bypassed(self, namespaces: Collection[str]) -> None:
-        self._bypassed.clear()
-        for namespace in namespaces:
-            self._bypassed.labels(namespace).set(1)
+        self._bypassed = frozenset(namespaces)
 
     def for_route(self, namespace: str, route: str) -> "RouteSeries":
-        return RouteSeries(self._route_series, namespace, route)
+        known = self._route_series.setdefault(namespace, {})
+        if (series := known.get(route)) is None:
+            series = known[route] = RouteSeries(namespace, route)
+        return series
 
-    def exposition(self) -> Iterator[bytes]:
-        """Prometheus' text format, in pieces that each take well under a millisecond to make."""
-        yield generate_latest(self._registry)
-        series = list(self._route_series)
-        for name, type_, text, lines in (
-            (_CALLS, "counter", "Calls to backends.", RouteSeries.call_lines),
-            (_DURATION, "histogram", "Time that backend calls took.", RouteSeries.duration_lines),
-            (_BREAKER, "gauge", "1 while a webhook's breaker is open.", RouteSeries.breaker_lines),
-        ):
-            yield f"# HELP {name} {text}\n# TYPE {name} {type_}\n".encode()
-            for start in range(0, len(series), _ROUTES_AT_A_TIME):
-                yield "".join(chain(*map(lines, series[start : start + _ROUTES_AT_A_TIME]))).encode()
+    def keep_only(self, namespace: str, routes: Mapping[str, Route]) -> None:
+        """Drop the namespace's series that belong to no webhook of these routes."""
+        known = self._route_series.pop(namespace, {})
+        if kept := {name: series for name, series in known.items() if name in routes}:
+            self._route_series[namespace] = kept
+        for name, series in kept.items():
+            series.keep_only({(hook.type, hook.name) for hook in routes[name].hooks})
+
+    # Each view is Prometheus' text format, in parts that take a millisecond at most to make.
+
+    def public_view(self) -> Iterator[str]:
+        yield generate_latest(self._public).decode()
+
+    def namespace_view(self, namespace: str) -> Iterator[str]:
+        routes = list(self._route_series.get(namespace, {}).values())
+        yield from _tenant_text(routes, self._bypassed.intersection([namespace]))
+
+    def whole_view(self) -> Iterator[str]:
+        yield from self.public_view()
+        yield generate_latest(self._private).decode()
+        routes = [series for known in self._route_series.values() for series in known.values()]
+        yield from _tenant_text(routes, self._bypassed)
 
     def _counter(self, name: str, text: str, *labels: str) -> Counter:
-        return Counter(name, text, labels, PREFIX, registry=self._registry)
+        return Counter(name, text, labels, PREFIX, registry=self._registry_for(labels))
 
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
-        return Gauge(name, text, labels, PREFIX, registry=self._registry)
+        return Gauge(name, text, labels, PREFIX, registry=self._registry_for(labels))
+
+    def _registry_for(self, labels: Collection[str]) -> CollectorRegistry:
+        return self._public if PUBLIC_LABELS.issuperset(labels) else self._private
+
+
+def _tenant_text(routes: list["RouteSeries"], bypassed: Collection[str]) -> Iterator[str]:
+    flags = (f'{_BYPASSED}{{namespace="{namespace}"}} 1\n' for namespace in bypassed)
+    for name, type_, meaning, lines in (
+        (_CALLS, "counter", "Calls to backends.", map(RouteSeries.call_lines, routes)),
+        (_DURATION, "histogram", "Time that backend calls took.", map(RouteSeries.duration_lines, routes)),
+        (_BREAKER, "gauge", "1 while a webhook's breaker is open.", map(RouteSeries.breaker_lines, routes)),
+        (_BYPASSED, "gauge", "1 for each namespace that has the bypass label.", [flags]),
+    ):
+        yield f"# HELP {name} {meaning}\n# TYPE {name} {type_}\n"
+        yield from map("".join, lines)
+
+
+class CallMetrics:
+    """Counts calls. A route's series appear with its first call, and go when the route is deleted."""
+
+    def __init__(self, table: RouteTable, metrics: Metrics) -> None:
+        self._table, self._metrics = table, metrics
+
+    async def run(self) -> None:
+        with self._table.listening(lambda name: self._metrics.keep_only(name, self._table.routes(name))):
+            await asyncio.Future()
+
+    def observe(self, call: Call) -> None:
+        hook = call.hook
+        namespace, name = hook.route.metadata.namespace, hook.route.metadata.name
+        # A review can outlast its route, and must not bring the route's series back.
+        if self._table.routes(namespace).get(name) is hook.route:
+            series = self._metrics.for_route(namespace, name)
+            series.count(hook.type, hook.name, call.outcome, call.seconds, call.breaker_open)
 
 
 class RouteSeries:
-    """The series of one route. They appear with its first call, and go when it does.
+    """The series of one route, as plain numbers.
 
-    They are plain numbers, and spell themselves. As the client library's objects, 10,000 routes' series
-    would take 90 MB, and hold reviews up for seconds at each scrape. Their label values are DNS names,
-    which need no escaping.
+    As the client library's objects, 10,000 routes' series would take 90 MB, and hold reviews up for seconds
+    at each scrape. Their label values are DNS names, which need no escaping.
     """
 
-    __slots__ = ("_buckets", "_calls", "_exported", "_labels", "_open", "_seconds")
+    __slots__ = ("_buckets", "_calls", "_labels", "_open", "_seconds")
 
-    def __init__(self, exported: dict["RouteSeries", None], namespace: str, route: str) -> None:
+    def __init__(self, namespace: str, route: str) -> None:
         self._labels = f'namespace="{namespace}",route="{route}"'
         self._calls: dict[tuple[str, str], dict[str, int]] = {}
         self._open: frozenset[tuple[str, str]] = _NONE
         self._buckets = [0] * (len(_BACKEND_BUCKETS) + 1)
         self._seconds = 0.0
-        self._exported = exported
-        exported[self] = None
 
     def count(
         self, type_: str, webhook: str, outcome: str, seconds: float | None, breaker_open: bool = False
@@ -162,9 +233,6 @@ class RouteSeries:
         """Drop the series of every (type, name) but these."""
         self._calls = {key: calls for key, calls in self._calls.items() if key in webhooks}
         self._open = self._open.intersection(webhooks) or _NONE
-
-    def remove(self) -> None:
-        del self._exported[self]
 
     def call_lines(self) -> list[str]:
         return [

@@ -1,6 +1,6 @@
 """OpenTelemetry spans: one for a review, and one for each of its calls. This needs the extra `otel`.
 
-They hold what the log does, and so nothing of an object and none of a backend's words.
+Like the log, they hold nothing of an object under review and none of a backend's words.
 """
 
 # mypy: disable-error-code="import-not-found"
@@ -24,7 +24,8 @@ from proxy.telemetry.calls import Call
 # A review can reach thousands of webhooks, and all namespaces share the exporter's queue of 2,048.
 MAX_CALL_SPANS = 32
 _MAX_TEXT = 512
-# For the last spans, when the replica stops. A collector that is down must not hold up a rollout.
+# How long a stopping replica waits to export its last spans. A collector that is down must not hold up
+# a rollout.
 _CLOSE_SECONDS = 2
 _NAME = "webhook-proxy"
 
@@ -112,7 +113,7 @@ class CallSpan:
         self._span.end(self._started + int((call.seconds or 0) * 1e9))
 
     def abandon(self) -> None:
-        """Unless it has ended."""
+        """End the span of a call that was cancelled. One that has ended stays as it is."""
         if self._span.is_recording():
             self._span.set_attribute("webhookproxy.outcome", "cancelled")
             self._span.end()
