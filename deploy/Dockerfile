@@ -17,6 +17,6 @@ ENV PATH=/opt/webhook-proxy/bin:${PATH}
 ENV HOME=/
 # A number, because the kubelet cannot check runAsNonRoot against a name.
 USER 65532:65532
-EXPOSE 9443 8080
+EXPOSE 9443 8080 8443
 ENTRYPOINT ["webhook-proxy"]
 CMD ["serve"]

@@ -998,6 +998,18 @@ spec:
                         maxLength: 512
                         type: string
 ---
+# Bind this to a Prometheus that may read every tenant's series.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: webhook-proxy-metrics
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.3.0"
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -1030,6 +1042,9 @@ rules:
   - apiGroups: [apps]
     resources: [deployments, statefulsets, daemonsets, replicasets]
     verbs: [list]
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
   - apiGroups: [authorization.k8s.io]
     resources: [subjectaccessreviews]
     verbs: [create]
@@ -1151,6 +1166,29 @@ spec:
     - name: metrics
       port: 8080
       targetPort: metrics
+    - name: secure-metrics
+      port: 8443
+      targetPort: secure-metrics
+---
+# Each replica counts its own calls, and a tenant may not list them. So its Prometheus finds them in DNS.
+apiVersion: v1
+kind: Service
+metadata:
+  name: webhook-proxy-replicas
+  namespace: "webhook-proxy"
+  labels:
+    app.kubernetes.io/name: webhook-proxy
+    app.kubernetes.io/version: "0.3.0"
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    app.kubernetes.io/name: webhook-proxy
+  ports:
+    # Not the name that the ServiceMonitor selects, or it would scrape each replica twice.
+    - name: tenant-metrics
+      port: 8443
+      targetPort: secure-metrics
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -1251,6 +1289,8 @@ spec:
               containerPort: 9443
             - name: metrics
               containerPort: 8080
+            - name: secure-metrics
+              containerPort: 8443
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

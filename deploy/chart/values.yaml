@@ -17,10 +17,11 @@ imagePullSecrets: []
 
 # The address that every port binds. "::" is every IPv6 and IPv4 address.
 host: "::"
-# The ports that a replica binds. The Service's stay 9443 and 8080.
+# The ports that a replica binds. The Service's stay 9443, 8080 and 8443.
 ports:
   https: 9443
   metrics: 8080
+  secureMetrics: 8443
 # For a cluster whose API server cannot reach Pod addresses. Each replica then needs a node of its own.
 hostNetwork: false
 # Empty means ClusterFirst, or ClusterFirstWithHostNet with hostNetwork.

@@ -2,7 +2,7 @@
 
 import time
 
-from proxy.budgets.share import RankedShare
+from proxy.budgets.share import RankedShare, Share
 from proxy.routing.policy import NamespacePolicy, Policy
 
 # Longer than any review, so that nobody still works on a budget that was not asked for in this time.
@@ -11,16 +11,20 @@ IDLE_SECONDS = 60
 _BURST_SECONDS = 1
 # A namespace's 64 routes get their status three times over at once. client-go allows a controller 5 a second.
 _WRITES_PER_SECOND, _WRITES_BURST = 5, 200
+# A scrape of 64 routes with 64 webhooks each takes about 30 ms.
+_SCRAPE_SHARE, _SCRAPE_BURST_SECONDS = 0.02, 0.25
 
 
 class Budget:
-    __slots__ = ("api_writes", "asked_at", "loop", "policy", "workers")
+    __slots__ = ("api_writes", "asked_at", "loop", "policy", "scrapes", "workers")
 
     def __init__(self, policy: NamespacePolicy) -> None:
         self.policy, self.asked_at = policy, 0.0
         self.loop = RankedShare(policy.limits.max_patch_share, _BURST_SECONDS)  # Seconds on the event loop.
         self.workers = RankedShare(policy.limits.max_condition_share, _BURST_SECONDS)  # Seconds of CEL.
         self.api_writes = RankedShare(_WRITES_PER_SECOND, _WRITES_BURST)
+        # Seconds on the event loop. They are apart from `loop`, so that a busy namespace keeps its metrics.
+        self.scrapes = Share(_SCRAPE_SHARE, _SCRAPE_BURST_SECONDS)
 
     def follow(self, policy: NamespacePolicy) -> None:
         """Take on its limits. What is in flight goes on and still counts, and so does a debt."""
@@ -30,8 +34,8 @@ class Budget:
 
     def is_idle(self, now: float) -> bool:
         """Whether a new budget would be no different."""
-        shares = (self.loop, self.workers, self.api_writes)
-        return now - self.asked_at > IDLE_SECONDS and not any(each.spare.used() for each in shares)
+        shares = (self.loop.spare, self.workers.spare, self.api_writes.spare, self.scrapes)
+        return now - self.asked_at > IDLE_SECONDS and not any(each.used() for each in shares)
 
 
 class Budgets:

@@ -32,6 +32,7 @@ from proxy.runtime.errors import CommandError
 from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
+from proxy.server.scrapers import Scrapers
 from proxy.sources.cluster import ClusterSource
 from proxy.sources.lookups import ClusterLookups
 from proxy.trust.ca_from import CAFromController
@@ -114,6 +115,7 @@ class Cluster:
             observers=[events.observe, ca_from.observe, self._health.observe],
             is_current=self._routes.is_current,
             lookups=ClusterLookups(api, budgets),
+            authorize_scrape=Scrapers(api, budgets).authorize,
         )
 
     def _versions_of(self, crd: str) -> list[Version]:

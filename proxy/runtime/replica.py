@@ -6,13 +6,14 @@ import logging
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import aiofastnet
 import uvloop
 
 from proxy import __version__
 from proxy.budgets.budget import Budgets
+from proxy.budgets.share import Share
 from proxy.cel.workers import Workers
 from proxy.certs import pki, tls
 from proxy.certs.files import CertificateFiles, ca_bundle
@@ -30,13 +31,11 @@ from proxy.runtime.on_files import open_files
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
 from proxy.server.connections import Connections
-from proxy.server.health import serve_health
 from proxy.server.listener import Listener, bind
+from proxy.server.monitoring import HANDSHAKES_AT_ONCE, HANDSHAKES_PER_SECOND, Monitoring, MonitoringServer
 from proxy.server.reviews import Reviews
 from proxy.telemetry import calls, logs, tracing
-from proxy.telemetry.call_log import CallLog
-from proxy.telemetry.call_metrics import CallMetrics
-from proxy.telemetry.metrics import Metrics
+from proxy.telemetry.metrics import CallMetrics, Metrics
 from proxy.trust.overlap import CAOverlapController
 
 log = logging.getLogger(__name__)
@@ -60,32 +59,43 @@ class _Replica:
         self._pair: tls.KeyPair | None = None
         self._client_ca: bytes | None = None
         self._certificates_changed = asyncio.Event()
+        self._listeners: dict[socket.socket, Listener] = {}  # The HTTPS ports.
         self._listening = asyncio.Event()
         self._is_current: Callable[[], bool] = lambda: False
 
     async def run(self) -> None:
-        settings, metrics = self._settings, self._metrics
+        settings = self._settings
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stopping.set)
         async with AsyncExitStack() as stack:
             port = stack.enter_context(self._bind(settings.port, settings.reuse_port))
             metrics_port = stack.enter_context(self._bind(settings.metrics_port, reuse_port=False))
-            manager, listener = await self._wire(stack, port)
+            sockets = {"port": port, "metrics_port": metrics_port}
+            manager, monitoring = await self._wire(stack, port)
+            if not settings.routes:
+                secure = sockets["secure_metrics_port"] = stack.enter_context(self._bind_secure_metrics())
+                pace = Share(HANDSHAKES_PER_SECOND, HANDSHAKES_AT_ONCE)
+                self._listeners[secure] = Listener(
+                    secure, MonitoringServer(monitoring.secure_port), pace=pace
+                )
             gc.freeze()  # What exists by now stays, so the collector need not scan it.
-            await stack.enter_async_context(
-                serve_health(metrics_port, metrics, lambda: self._unready(manager))
+            open_port = MonitoringServer(monitoring.open_port)
+            stack.push_async_callback(open_port.shutdown)
+            stack.callback(
+                (await asyncio.get_running_loop().create_server(open_port, sock=metrics_port)).close
             )
-            ports = {"port": port.getsockname()[1], "metrics_port": metrics_port.getsockname()[1]}
+            ports = {name: each.getsockname()[1] for name, each in sockets.items()}
             log.info("starting", extra={"version": __version__, **ports})
             async with asyncio.TaskGroup() as group:
                 tasks = [group.create_task(manager.run()), group.create_task(_announce(manager, ports))]
                 await self._stopping.wait()
                 log.info("shutting down")
-                await asyncio.gather(manager.step_down(), listener.drain(settings.shutdown_delay))
+                draining = (each.drain(settings.shutdown_delay) for each in self._listeners.values())
+                await asyncio.gather(manager.step_down(), *draining)
                 for task in tasks:
                     task.cancel()
 
-    async def _wire(self, stack: AsyncExitStack, port: socket.socket) -> tuple[Manager, Listener]:
+    async def _wire(self, stack: AsyncExitStack, port: socket.socket) -> tuple[Manager, Monitoring]:
         settings, metrics = self._settings, self._metrics
         table = RouteTable(settings.policy())
         budgets = Budgets(table.policy)
@@ -98,18 +108,19 @@ class _Replica:
             jobs.append(CertificateFiles([settings.client_ca], ca_bundle, self._use_client_ca).run)
         source = await self._open_source(stack, Parts(table, budgets, metrics, conditions, self._use_pair))
         self._is_current = source.is_current
-        observe = calls.all_of(call_metrics.observe, CallLog().observe, *source.observers)
+        observe = calls.all_of(call_metrics.observe, logs.CallLog().observe, *source.observers)
         admission, conversion = (
             Admission(table, backends, conditions, observe),
             Conversion(table, backends, observe, source.versions_of),
         )
         tracer = stack.enter_context(tracing.from_environment())
         reviews = Reviews(admission, conversion, source.guard, metrics, source.is_current, tracer)
-        listener = Listener(port, Connections(reviews.handle, settings.max_connection_age))
-        listening = Stage([lambda: self._listen(listener, port)], {"the port": self._listening})
-        return Manager(
+        self._listeners[port] = Listener(port, Connections(reviews.handle, settings.max_connection_age))
+        listening = Stage([lambda: self._listen(port)], {"the port": self._listening})
+        manager = Manager(
             [Stage(jobs), *source.caches], [source.certificate, listening, *source.checks], source.leader
-        ), listener
+        )
+        return manager, Monitoring(metrics, budgets, source.authorize_scrape, lambda: self._unready(manager))
 
     async def _open_source(self, stack: AsyncExitStack, parts: Parts) -> Source:
         if self._settings.routes:
@@ -118,14 +129,16 @@ class _Replica:
 
         return await stack.enter_async_context(open_cluster(self._settings, parts))
 
-    async def _listen(self, listener: Listener, port: socket.socket) -> None:
+    async def _listen(self, review_port: socket.socket) -> None:
         while await self._certificates_changed.wait() and not self._stopping.is_set():
             self._certificates_changed.clear()
             assert self._pair
-            try:
-                await listener.serve_with(tls.server_context(self._pair, self._client_ca))
-            except OSError as error:
-                raise self._cannot_listen(port.getsockname()[1], error) from None
+            for port, listener in self._listeners.items():
+                client_ca = self._client_ca if port is review_port else None  # A scraper shows a token.
+                try:
+                    await listener.serve_with(tls.server_context(self._pair, client_ca))
+                except OSError as error:
+                    raise self._cannot_listen(port.getsockname()[1], error) from None
             self._metrics.certificate_expiry.set(pki.expiry(self._pair.certificate).timestamp())
             if self._listening.is_set():
                 log.info("serving with new certificates")
@@ -151,6 +164,17 @@ class _Replica:
             return bind(self._settings.host, port, reuse_port)
         except (OSError, UnicodeError) as error:
             raise self._cannot_listen(port, error) from None
+
+    def _bind_secure_metrics(self) -> socket.socket:
+        """8443 is a popular port, and a default that nobody chose must not keep reviews from being served."""
+        settings = self._settings
+        if "secure_metrics_port" in settings.model_fields_set:
+            return self._bind(settings.secure_metrics_port, settings.reuse_port)
+        if not settings.secure_metrics_port_is_taken:
+            with suppress(CommandError):
+                return self._bind(settings.secure_metrics_port, settings.reuse_port)
+        log.warning("the default --secure-metrics-port is taken, so a free one is used")
+        return self._bind(0, reuse_port=False)
 
     def _cannot_listen(self, port: int, error: Exception) -> CommandError:
         reason = getattr(error, "strerror", None) or error

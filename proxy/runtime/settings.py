@@ -45,9 +45,11 @@ class Settings(BaseSettings):
     port: _Port = names.SERVICE_PORT
     """The HTTPS port for reviews. 0 picks a free one."""
     metrics_port: _Port = 8080
-    """The HTTP port for /metrics, /healthz and /readyz. 0 picks a free one."""
+    """The HTTP port for /healthz, /readyz and the metrics that name no tenant. 0 picks a free one."""
+    secure_metrics_port: _Port = 8443
+    """The HTTPS port for all metrics, for a bearer token. 0 picks a free one. Unused with --routes."""
     reuse_port: bool = False
-    """Let several replicas on one host share the HTTPS port."""
+    """Let several replicas on one host share the HTTPS ports."""
 
     tls_cert: Path | None = None
     """Serve this PEM certificate instead of a self-issued one."""
@@ -127,7 +129,13 @@ class Settings(BaseSettings):
             )
         if self.port == self.metrics_port != 0:
             raise ValueError("--port and --metrics-port must differ")
+        if "secure_metrics_port" in self.model_fields_set and self.secure_metrics_port_is_taken:
+            raise ValueError("--secure-metrics-port must differ from --port and --metrics-port")
         return self
+
+    @property
+    def secure_metrics_port_is_taken(self) -> bool:
+        return self.secure_metrics_port in {self.port, self.metrics_port} - {0}
 
     def policy(self) -> Policy:
         limits = Limits(**{each.name: getattr(self, each.name) for each in fields(Limits)})

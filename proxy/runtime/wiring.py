@@ -10,6 +10,7 @@ from proxy.dispatch.recovery import Lookups
 from proxy.model.pruning import Version
 from proxy.routing.table import RouteTable
 from proxy.runtime.manager import Leadership, Stage
+from proxy.server.monitoring import Authorize
 from proxy.server.reviews import Judge
 from proxy.telemetry.calls import Observer
 from proxy.telemetry.metrics import Metrics
@@ -33,3 +34,4 @@ class Source(NamedTuple):
     observers: Sequence[Observer] = ()
     is_current: Callable[[], bool] = lambda: True  # Whether the table can be relied on to be complete.
     lookups: Lookups | None = None  # For self-recovery.
+    authorize_scrape: Authorize | None = None

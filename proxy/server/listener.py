@@ -1,4 +1,4 @@
-"""Listening for reviews: TLS whose certificate can change, and a shutdown that loses no request."""
+"""Listening on an HTTPS port: TLS whose certificate can change, and a shutdown that loses no request."""
 
 import asyncio
 import logging
@@ -7,9 +7,11 @@ import ssl
 
 import aiofastnet
 
+from proxy.budgets.share import Share
 from proxy.certs import tls
 from proxy.server.connections import Connections
 from proxy.server.intake import MAX_SECONDS
+from proxy.server.monitoring import MonitoringServer
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +48,11 @@ class Listener:
     """Accepts connections itself. An asyncio server is bound to one certificate, and replacing the server
     would abort the handshakes that are under way."""
 
-    def __init__(self, claimed: socket.socket, connections: Connections) -> None:
+    def __init__(
+        self, claimed: socket.socket, connections: Connections | MonitoringServer, pace: Share | None = None
+    ) -> None:
+        """`pace` is charged 1 for each new connection. While it is in debt, they wait in the backlog."""
+        self._pace = pace
         self._socket, self._connections = claimed, connections
         self._loop = asyncio.get_running_loop()
         self._context: ssl.SSLContext | None = None
@@ -86,12 +92,20 @@ class Listener:
                 return
             except OSError as error:  # Out of descriptors. The port stays readable, so pause.
                 log.error("cannot accept connections", extra={"cause": error.strerror})
-                self._loop.remove_reader(self._socket.fileno())
-                self._loop.call_later(1, self._watch_port)
+                self._pause(1)
                 return
             task = self._loop.create_task(self._shake_hands(accepted, peer))
             self._handshakes.add(task)
             task.add_done_callback(self._handshakes.discard)
+            if self._pace:
+                self._pace.charge(1)
+                if delay := self._pace.delay():
+                    self._pause(delay)
+                    return
+
+    def _pause(self, seconds: float) -> None:
+        self._loop.remove_reader(self._socket.fileno())
+        self._loop.call_later(seconds, self._watch_port)
 
     async def _shake_hands(self, accepted: socket.socket, peer: str) -> None:
         try:

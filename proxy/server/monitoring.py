@@ -31,6 +31,8 @@ Authorize = Callable[[str, str | None, str], Awaitable[None]]
 
 # A connection can hold half a megabyte of buffers and compression state.
 MAX_CONNECTIONS = 256
+# New connections to the secure port. A handshake takes about a millisecond.
+HANDSHAKES_PER_SECOND, HANDSHAKES_AT_ONCE = 100, 200
 # How long a request waits for its share before it is refused. Prometheus gives a scrape 10 s by default.
 _WAIT_SECONDS = 2
 _PIECE_BYTES = 32 * 1024  # This much takes under a millisecond to make and compress.
@@ -45,7 +47,11 @@ class Monitoring:
     """With `authorize` None there is no cluster to ask, and the open port has every series."""
 
     def __init__(
-        self, metrics: Metrics, budgets: Budgets, authorize: Authorize | None, unready: Callable[[], str | None]
+        self,
+        metrics: Metrics,
+        budgets: Budgets,
+        authorize: Authorize | None,
+        unready: Callable[[], str | None],
     ) -> None:
         self._metrics, self._budgets, self._authorize = metrics, budgets, authorize
         self._unready = unready  # Says why the replica is not ready, or None if it is.

@@ -21,12 +21,13 @@ from msgspec import Struct, field
 from proxy.budgets.budget import Budgets
 from proxy.kube.api import API, APIError
 from proxy.model import names
+from proxy.model.admission import User
 from proxy.server.monitoring import AnonymousShares, unauthorized, wait_briefly
-from proxy.validation.access import User, is_allowed
+from proxy.validation.access import is_allowed
 
 log = logging.getLogger(__name__)
 
-# A revoked right ends within the first, and a new one counts within the second.
+# How long a decision is kept: a revoked right ends within a minute, and a new one counts within seconds.
 GRANT_SECONDS, REFUSAL_SECONDS = 60, 5
 _OUTAGE_SECONDS = 24 * 3600
 _REMEMBERED = 4096
@@ -57,8 +58,9 @@ class _TokenReview(Struct):
 class Scrapers:
     def __init__(self, api: API, budgets: Budgets) -> None:
         self._api, self._budgets = api, budgets
-        self._granted_at: TTLCache[_Key, float] = TTLCache(_REMEMBERED, _OUTAGE_SECONDS)
-        self._refused: TTLCache[_Key, _Decision] = TTLCache(_REMEMBERED, REFUSAL_SECONDS)
+        self._granted_at: TTLCache[_Key, float] = TTLCache(_REMEMBERED, _OUTAGE_SECONDS, time.monotonic)
+        # Refusals, and grants that could not be checked again.
+        self._recent: TTLCache[_Key, _Decision] = TTLCache(_REMEMBERED, REFUSAL_SECONDS, time.monotonic)
         self._asking: WeakValueDictionary[_Key, asyncio.Lock] = WeakValueDictionary()
         self._unknown = AnonymousShares(UNKNOWN_PER_SECOND, UNKNOWN_AT_ONCE, fraction=0.25)
 
@@ -79,7 +81,7 @@ class Scrapers:
     def _remembered(self, key: _Key) -> _Decision | None:
         if (granted_at := self._granted_at.get(key)) and time.monotonic() < granted_at + GRANT_SECONDS:
             return _Decision.GRANTED
-        return self._refused.get(key)
+        return self._recent.get(key)
 
     async def _decide(self, key: _Key, token: str, address: str) -> _Decision:
         namespace, is_known = key[1], key in self._granted_at
@@ -92,24 +94,31 @@ class Scrapers:
                 decision = await self._ask(token, namespace)
         except (APIError, TimeoutError) as error:
             if is_known and not (isinstance(error, APIError) and error.is_refusal):
+                self._recent[key] = _Decision.GRANTED
                 return _Decision.GRANTED
             cause = str(error) or "the API server did not answer in time"
             log.warning("a scraper's token cannot be checked", extra={"cause": cause})
-            raise web.HTTPServiceUnavailable(text="the token cannot be checked; see the proxy's log\n") from None
+            raise web.HTTPServiceUnavailable(
+                text="the token cannot be checked; see the proxy's log\n"
+            ) from None
         if decision is _Decision.GRANTED:
             self._granted_at[key] = time.monotonic()
         else:
             self._granted_at.pop(key, None)
-            self._refused[key] = decision
+            self._recent[key] = decision
         return decision
 
     async def _ask(self, token: str, namespace: str | None) -> _Decision:
-        status = (await self._api.send("POST", _TOKEN_REVIEWS, {"spec": {"token": token}}, _TokenReview)).status
+        status = (
+            await self._api.send("POST", _TOKEN_REVIEWS, {"spec": {"token": token}}, _TokenReview)
+        ).status
         if not status.authenticated:
             return _Decision.UNAUTHENTICATED
         routes = {"namespace": namespace, "group": names.GROUP, "resource": names.PLURAL, "verb": "list"}
         if namespace and await is_allowed(self._api, status.user, resourceAttributes=routes):
             return _Decision.GRANTED
-        if await is_allowed(self._api, status.user, nonResourceAttributes={"path": "/metrics", "verb": "get"}):
+        if await is_allowed(
+            self._api, status.user, nonResourceAttributes={"path": "/metrics", "verb": "get"}
+        ):
             return _Decision.GRANTED
         return _Decision.FORBIDDEN

@@ -49,7 +49,8 @@ def configure(level: str) -> None:
 
 @dataclass(slots=True)
 class _NamespaceLog:
-    lines: Share = field(default_factory=lambda: Share(LINES_PER_SECOND, LINES_AT_ONCE - 1))
+    # The last line of a burst is the one that puts the share into debt.
+    lines: Share = field(default_factory=lambda: Share(LINES_PER_SECOND, LINES_AT_ONCE - 0.5))
     omitted: int = 0  # Since the namespace's last line.
 
 

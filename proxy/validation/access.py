@@ -37,9 +37,14 @@ async def holds(api: API, user: User, namespace: str, right: Right, name: str = 
     """Whether the user has the right on the named object, or else on all. Raises APIError."""
     if right.subresource == ANY:
         right = right._replace(subresource=_ANY_SUBRESOURCE)
-    spec = to_builtins(user)
+    attributes = {"namespace": namespace, "name": name, "version": "*", **right._asdict()}
+    return await is_allowed(api, user, resourceAttributes=attributes)
+
+
+async def is_allowed(api: API, user: User, **attributes: object) -> bool:
+    """One SubjectAccessReview, with its `resourceAttributes` or `nonResourceAttributes`."""
+    spec = to_builtins(user) | attributes
     spec["user"] = spec.pop("username")
-    spec["resourceAttributes"] = {"namespace": namespace, "name": name, "version": "*", **right._asdict()}
     return (await api.send("POST", _REVIEWS, {"spec": spec}, _AccessReview)).status.allowed
 
 

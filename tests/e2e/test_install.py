@@ -137,7 +137,7 @@ def test_a_pod_on_the_hosts_network_is_admitted_to_the_namespace_that_the_chart_
     crd_only.apply(objects["Namespace/on-host"])
     pod = {"metadata": {"name": "probe"}, "spec": chart.pod_spec(objects[f"Deployment/{PROXY}"])}
     admitted = dry_run(crd_only, "/api/v1/namespaces/on-host/pods", pod).ok()
-    assert [port["hostPort"] for port in admitted["spec"]["containers"][0]["ports"]] == [9443, 8080]
+    assert [port["hostPort"] for port in admitted["spec"]["containers"][0]["ports"]] == [9443, 8080, 8443]
 
 
 def test_the_namespace_refuses_a_pod_that_is_not_restricted(cluster):

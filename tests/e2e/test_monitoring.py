@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.telemetry.metrics import Metrics
 from tests.support.manifests import webhook
-from tests.support.prometheus import RULES, scraping
+from tests.support.prometheus import RULES, scraping, service_monitor_job
 from tests.support.tenant import Tenant
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
@@ -42,7 +42,9 @@ def prometheus(tmp_path_factory, cluster, shared_proxy):
         tenant.route(validating=hooks)
         tenant.create()
         directory = tmp_path_factory.mktemp("prometheus")
-        with scraping(directory, shared_proxy.host, shared_proxy.metrics_port) as client:
+        with scraping(
+            directory, shared_proxy.host, shared_proxy.secure_metrics_port, service_monitor_job(cluster)
+        ) as client:
             tenant.create()
             client.wait_for_scrapes()
             client.tenant = tenant.namespace
@@ -94,7 +96,7 @@ def test_the_manual_lists_every_metric_with_its_labels_and_every_alert(prometheu
             r"^\| `(\w+)` \| (counter|gauge|histogram) \|(.*?)\|", MANUAL, re.M
         )
     }
-    types = dict(re.findall(r"^# TYPE (\w+) (\w+)", shared_proxy.health.get("/metrics").text, re.M))
+    types = dict(re.findall(r"^# TYPE (\w+) (\w+)", shared_proxy.scrape().text, re.M))
     rare = text_string_to_metric_families(bad_day(Metrics()).decode())  # Some have no series on a good one.
     samples = [*shared_proxy.samples(), *(sample for family in rare for sample in family.samples)]
     labels = {sample.name.removesuffix("_count"): set(sample.labels) for sample in samples}
@@ -119,7 +121,9 @@ def bad_day(metrics):
         metrics.canary_probes.labels(outcome).inc()
     # A rate over five minutes, from the few seconds that the test lasts.
     busy = f"webhook_proxy_process_cpu_seconds_total {1000 * time.monotonic()}".encode()
-    return re.sub(rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, b"".join(metrics.exposition()))
+    return re.sub(
+        rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, "".join(metrics.whole_view()).encode()
+    )
 
 
 SYNCED, MAX_AGE = 'source_synced_timestamp_seconds{source="%s"}', "source_max_age_seconds"

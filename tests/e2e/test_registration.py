@@ -64,7 +64,7 @@ def test_a_deleted_route_leaves_no_entry_and_no_series(tenant, proxy):
     tenant.api.delete(f"{tenant.routes}/route").ok()
     eventually(lambda: not entries_for(tenant))
     assert tenant.create().status == 201
-    assert tenant.namespace not in proxy.health.get("/metrics").text
+    assert tenant.namespace not in proxy.scrape().text
 
 
 def test_a_route_that_a_finalizer_holds_is_out_of_force(tenant):

@@ -75,7 +75,7 @@ def instructions(plane, proxy, kubeconfig):
             "\nAs a tenant, who has only the admin role in team-a:\n",
             f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}",
             *(f"  {command:{width}}  # {remark}" for command, remark in AS_A_TENANT.items()),
-            f"\nMetrics: http://{proxy.host}:{proxy.metrics_port}/metrics",
+            f"\nMetrics that name no tenant: http://{proxy.host}:{proxy.metrics_port}/metrics",
             f"The proxy's log: {proxy.log_path}",
             "Ctrl-C stops it and removes everything.",
         ]

@@ -34,7 +34,7 @@ class ControlPlane:
     def __init__(self, directory, *, controllers=(), flags=(), audit=False, prefix=_BLOCK_PREFIX):
         self.directory, self._prefix = directory, prefix
         self._controllers, self._flags, self._audit = controllers, list(flags), audit
-        self._admin_token = secrets.token_hex(16)
+        self.admin_token = secrets.token_hex(16)
         self._numbers = itertools.count()
         self._stack = ExitStack()
         self.port = _API_PORT
@@ -67,7 +67,7 @@ class ControlPlane:
 
     def client(self, *, user=None, groups=(), token=None, port=None, timeout=60):
         """A client for the administrator, for `user` (by impersonation), or for the owner of `token`."""
-        headers = {"Authorization": f"Bearer {token or self._admin_token}"}
+        headers = {"Authorization": f"Bearer {token or self.admin_token}"}
         if user:
             headers["Impersonate-User"] = user
         # A header is repeated by spelling its name in another case.
@@ -78,7 +78,7 @@ class ControlPlane:
 
     def kubeconfig(self, *, user=None, groups=(), token=None, token_file=None, server=None):
         """The path of a new kubeconfig, for the same identities as `client`, or for a token in a file."""
-        login = {"tokenFile": str(token_file)} if token_file else {"token": token or self._admin_token}
+        login = {"tokenFile": str(token_file)} if token_file else {"token": token or self.admin_token}
         if user:
             login |= {"as": user, "as-groups": list(groups)}
         cluster = {"server": server or self.url, "certificate-authority-data": self.identity.ca_bundle}
@@ -145,7 +145,7 @@ class ControlPlane:
         self.url = f"https://{self.host}:{self.port}"
         self.identity = identity(self.host, "127.0.0.1")
         self.identity.write(self.directory)
-        (self.directory / "tokens.csv").write_text(f"{self._admin_token},admin,admin,system:masters\n")
+        (self.directory / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
         if self._audit:
             self._flags += self._audit_flags()
         self.api = self.client()
@@ -175,6 +175,7 @@ class ControlPlane:
             "kube-controller-manager",
             f"--kubeconfig={self.admin_kubeconfig}",
             f"--controllers={','.join(controllers)}",
+            f"--service-account-private-key-file={self.directory / 'tls.key'}",
             "--leader-elect=false",
             "--secure-port=0",
         )
@@ -194,7 +195,7 @@ class ControlPlane:
             "--endpoint-reconciler-type=none",
             f"--service-cluster-ip-range={self.services}",
             f"--tls-cert-file={certificate}",
-            f"--tls-private-key-file={key}",
+            f"--tls-private-key-file={self.directory / 'tls.key'}",
             f"--token-auth-file={self.directory / 'tokens.csv'}",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",

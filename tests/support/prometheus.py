@@ -1,11 +1,14 @@
 """A real Prometheus, with the shipped alerts."""
 
+import base64
 import json
 import socket
 from contextlib import contextmanager
 from urllib.parse import urlencode
 
+from tests.support.chart import render
 from tests.support.client import Client
+from tests.support.installation import SECRETS
 from tests.support.process import Process
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
@@ -33,14 +36,37 @@ class Prometheus(Client):
         eventually(lambda: scrapes() >= before + 2)
 
 
+def service_monitor_job(plane):
+    """Applies what the chart adds for its ServiceMonitor. Returns the job that the Operator would make."""
+    objects = render({"serviceMonitor": {"enabled": True}})
+    plane.apply(*(each for name, each in objects.items() if name.endswith("/webhook-proxy-metrics")))
+    (endpoint,) = objects["ServiceMonitor/webhook-proxy"]["spec"]["endpoints"]
+
+    def read(name, key):
+        encoded = eventually(lambda: plane.api.get(f"{SECRETS}/{name}").ok().get("data", {}).get(key))
+        return base64.b64decode(encoded).decode()
+
+    with plane.controller_manager("serviceaccount-token"):
+        token = read(**endpoint["authorization"]["credentials"])
+    tls = endpoint["tlsConfig"]
+    (ca := plane.new_path("ca.crt")).write_text(read(**tls["ca"]["secret"]))
+    return {
+        "scheme": endpoint["scheme"],
+        "honor_labels": endpoint["honorLabels"],
+        "authorization": {"credentials": token},
+        "tls_config": {"ca_file": str(ca), "server_name": tls["serverName"]},
+    }
+
+
 @contextmanager
-def scraping(directory, host, port):
+def scraping(directory, host, port, job=None):
     # As a ServiceMonitor does it: the target has the proxy's namespace, and a series' own label wins.
     target = {"targets": [f"{host}:{port}"], "labels": {"namespace": "webhook-proxy"}}
+    job = {"job_name": "any", "static_configs": [target], **(job or {"honor_labels": True})}
     config = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
         "rule_files": [str(RULES)],
-        "scrape_configs": [{"job_name": "any", "honor_labels": True, "static_configs": [target]}],
+        "scrape_configs": [job],
     }
     (directory / "prometheus.yaml").write_text(json.dumps(config))
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import ssl
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,6 +18,11 @@ from tests.support.process import Process
 COMMAND = Path(sys.executable).with_name("webhook-proxy")
 
 
+def samples_in(answer):
+    assert answer.status == 200, answer.text
+    return [sample for family in text_string_to_metric_families(answer.text) for sample in family.samples]
+
+
 class Proxy(Process):
     """One replica. Use as a context manager: entering waits until it is ready, and leaving kills it and
     fails if it ever logged a traceback. With `wait=False`, call `wait_ready()` yourself. `program` is the
@@ -24,6 +31,9 @@ class Proxy(Process):
     def __init__(self, log_path, host, *flags, environment=None, wait=True, program=(COMMAND,)):
         inherited = {k: v for k, v in os.environ.items() if not k.startswith(("WEBHOOK_PROXY_", "OTEL_"))}
         inherited["TMPDIR"] = str(log_path.parent)  # A killed process leaves its temporary files behind.
+        inherited["WEBHOOK_PROXY_SECURE_METRICS_PORT"] = (
+            "0"  # Not a flag, which earlier releases would refuse.
+        )
         command = [*program, "serve", "--host", host, "--metrics-port=0", "--shutdown-delay=0", *flags]
         super().__init__(command, log_path, env=inherited | (environment or {}))
         self.host = host
@@ -40,7 +50,9 @@ class Proxy(Process):
         service = plane.api.get(f"/api/v1/namespaces/{namespace}/services/{PROXY}").ok()
         kubeconfig = kubeconfig or plane.kubeconfig(token=plane.token(namespace))
         own = ["--kubeconfig", kubeconfig, "--namespace", namespace, "--reuse-port"]
-        return cls(plane.new_path("proxy.log"), service["spec"]["clusterIP"], *own, *flags, **options)
+        proxy = cls(plane.new_path("proxy.log"), service["spec"]["clusterIP"], *own, *flags, **options)
+        proxy.admin_token = plane.admin_token
+        return proxy
 
     @classmethod
     def on_files(cls, directory, routes, *flags, **options):
@@ -65,10 +77,14 @@ class Proxy(Process):
         self.assert_no_traceback()
 
     def wait_ready(self):
-        """Sets `port`, `metrics_port`, and `health`, a client for the latter."""
+        """Sets the three ports, and `health`, a client for the open metrics port."""
         line = self.wait_until(lambda: self.logs("ready"))[0]
         self.port, self.metrics_port = line["port"], line["metrics_port"]
         self.health = self._clients.enter_context(Client(self.host, self.metrics_port))
+        self.secure_metrics_port = line.get("secure_metrics_port")
+        self._secure = self._clients.enter_context(Client(self.host, self.secure_metrics_port))
+        self._secure.context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # The tests with Prometheus verify it.
+        self._secure.context.check_hostname, self._secure.context.verify_mode = False, ssl.CERT_NONE
         self.wait_until(lambda: self.ready)
 
     @property
@@ -85,15 +101,26 @@ class Proxy(Process):
         entries = [json.loads(line) for line in self.output.split("\n")[:-1] if line.startswith("{")]
         return [entry for entry in entries if message in (None, entry["message"])]
 
+    def scrape(self, query="", token=None, headers=None):
+        """The answer of the port that has every series, by default for the administrator."""
+        if not self.secure_metrics_port:
+            return self.health.request("GET", f"/metrics{query}", headers=headers)
+        headers = {"Authorization": f"Bearer {token or self.admin_token}", **(headers or {})}
+        return self._secure.request("GET", f"/metrics{query}", headers=headers)
+
     def samples(self):
-        families = text_string_to_metric_families(self.health.get("/metrics").text)
-        return [sample for family in families for sample in family.samples]
+        return samples_in(self.scrape())
 
     def metric(self, name, **labels):
-        """The sum of the series of webhook_proxy_<name> that have these labels."""
+        """The sum of the series of webhook_proxy_<name> that have these labels.
+
+        It asks the open port first, which answers even while the replica is cut off from the API server.
+        """
+        public = self.health.get("/metrics")
+        is_public = f"# TYPE webhook_proxy_{re.sub('_(count|sum|bucket)$', '', name)} " in public.text
         return sum(
             sample.value
-            for sample in self.samples()
+            for sample in (samples_in(public) if is_public else self.samples())
             if sample.name == f"webhook_proxy_{name}" and labels.items() <= sample.labels.items()
         )
 

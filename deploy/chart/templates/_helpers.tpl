@@ -36,9 +36,16 @@ annotations:
 
 {{/* The ports that a replica binds, as JSON. */}}
 {{- define "webhook-proxy.ports" -}}
-{{- $ports := mergeOverwrite (dict "https" 9443 "metrics" 8080) (.Values.ports | default dict) }}
+{{- $ports := mergeOverwrite (dict "https" 9443 "metrics" 8080 "secureMetrics" 8443) (.Values.ports | default dict) }}
 {{- if eq (int $ports.https) (int $ports.metrics) }}
 {{- fail "ports.https and ports.metrics must differ" }}
+{{- end }}
+{{- $taken := list (int $ports.https) (int $ports.metrics) }}
+{{- if eq (int $ports.secureMetrics) 8443 }}
+{{- /* The default gives way to a port that was chosen. */}}
+{{- $_ := set $ports "secureMetrics" (without (list 8443 8444 8445) (first $taken) (last $taken) | first) }}
+{{- else if has (int $ports.secureMetrics) $taken }}
+{{- fail "ports.secureMetrics must differ from ports.https and ports.metrics" }}
 {{- end }}
 {{- toJson $ports }}
 {{- end }}

@@ -59,6 +59,9 @@ spec:
             {{- if ne (int $ports.metrics) 8080 }}
             - --metrics-port={{ $ports.metrics }}
             {{- end }}
+            {{- if ne (int $ports.secureMetrics) 8443 }}
+            - --secure-metrics-port={{ $ports.secureMetrics }}
+            {{- end }}
             - --log-level={{ .Values.logLevel }}
             - --shutdown-delay={{ .Values.shutdownDelay }}
             - --condition-workers={{ .Values.conditionWorkers }}
@@ -102,6 +105,8 @@ spec:
               containerPort: {{ $ports.https }}
             - name: metrics
               containerPort: {{ $ports.metrics }}
+            - name: secure-metrics
+              containerPort: {{ $ports.secureMetrics }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

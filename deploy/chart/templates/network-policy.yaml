@@ -22,6 +22,7 @@ spec:
       {{- end }}
     - ports:
         - port: {{ $ports.metrics }}
+        - port: {{ $ports.secureMetrics }}
       {{- with .Values.networkPolicy.metricsFrom }}
       from:
         {{- toYaml . | nindent 8 }}

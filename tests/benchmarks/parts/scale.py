@@ -104,7 +104,7 @@ def _soak(cluster, proxy, backend, routes):
             cluster.add_routes(new)
             cluster.wait_until_ready(new[-1])
             _visit(client, new)
-            proxy.health.get("/metrics")
+            proxy.scrape()
             memory.append(megabytes(proxy))
             progress(f"soak {cycle + 1} of {SOAK_CYCLES}: {memory[-1]:.0f} MB")
     expect(

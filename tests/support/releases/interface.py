@@ -77,7 +77,7 @@ def metrics(proxy, tenant):
     if "canary_result" in proxy.health.get("/metrics").text:  # It has no series before its first dry run.
         eventually(lambda: proxy.metric("canary_result", outcome="passed"))
     facts = set()
-    for family in text_string_to_metric_families(proxy.health.get("/metrics").text):
+    for family in text_string_to_metric_families(proxy.scrape().text):
         for sample in family.samples:
             facts.add(f"{sample.name} of a {family.type}")
             for label, value in sample.labels.items():

@@ -118,18 +118,28 @@ def test_the_files_that_flags_name_are_mounted():
     assert mounted[Path("/tmp")]["emptyDir"]["medium"] == "Memory"
 
 
-@pytest.mark.parametrize("values", [{}, {"ports": {"https": 10260, "metrics": 10261}}])
+PORTS = [{}, {"https": 10260, "metrics": 10261, "secureMetrics": 10262}, {"https": 8443, "metrics": 8444}]
+
+
+@pytest.mark.parametrize("values", [{"ports": each} for each in PORTS])
 def test_the_service_the_probes_and_the_network_policy_lead_to_the_ports_of_the_command(values):
     objects = render(values | {"networkPolicy": {"enabled": True}})
     server, given = container(objects[DEPLOYMENT]), settings_of(objects)
     ingress = objects[f"NetworkPolicy/{names.PROXY}"]["spec"]["ingress"]
-    assert [rule["ports"] for rule in ingress] == [[{"port": given.port}], [{"port": given.metrics_port}]]
+    assert [rule["ports"] for rule in ingress] == [
+        [{"port": given.port}],
+        [{"port": given.metrics_port}, {"port": given.secure_metrics_port}],
+    ]
+    assert not given.secure_metrics_port_is_taken
     ports = {port["name"]: port["containerPort"] for port in server["ports"]}
     service = objects[f"Service/{names.PROXY}"]["spec"]["ports"]
     assert {port["port"]: ports[port["targetPort"]] for port in service} == {
         names.SERVICE_PORT: given.port,
         8080: given.metrics_port,
+        8443: given.secure_metrics_port,
     }
+    (headless,) = objects["Service/webhook-proxy-replicas"]["spec"]["ports"]
+    assert headless["port"] == ports[headless["targetPort"]] == given.secure_metrics_port
     for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
         assert ports[server[probe]["httpGet"]["port"]] == given.metrics_port
 
@@ -225,6 +235,7 @@ def test_the_proxy_has_these_rights_and_no_others(default):
         ("statefulsets",): "list",
         ("daemonsets",): "list",
         ("replicasets",): "list",
+        ("tokenreviews",): "create",
         ("subjectaccessreviews",): "create",
         ("validatingwebhookconfigurations", names.CONFIGURATION, names.GUARD_CONFIGURATION): (
             "get list watch patch"
@@ -295,7 +306,9 @@ def test_the_prometheus_operator_gets_the_alerts_and_keeps_the_namespaces_of_ten
     assert monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
     (endpoint,) = monitor["spec"]["endpoints"]
     assert endpoint["honorLabels"]
-    assert {port["name"]: port["port"] for port in service["spec"]["ports"]}[endpoint["port"]] == 8080
+    assert {port["name"]: port["port"] for port in service["spec"]["ports"]}[endpoint["port"]] == 8443
+    assert endpoint["tlsConfig"]["ca"]["secret"]["name"] == "webhook-proxy-serving"
+    assert endpoint["tlsConfig"]["serverName"] == "webhook-proxy.admission.svc"
 
 
 def test_each_alert_links_to_the_runbook_where_it_is_published():
@@ -324,6 +337,7 @@ ORDERS = {"crd": "orders.shop.example", "defaultNamespace": "home"}
         ({"conversion": [ORDERS, ORDERS]}, "conversion lists orders.shop.example twice"),
         ({"conversion": [ORDERS], **CLIENT_CA_VALUES}, "clientCA cannot go with conversion"),
         ({"ports": {"https": 443}}, "ports/https"),
+        ({"ports": {"secureMetrics": 8080}}, "ports.secureMetrics must differ"),
         ({"ports": {"https": 8080}}, "ports.https and ports.metrics must differ"),
         (
             {"hostNetwork": True, "networkPolicy": {"enabled": True}},

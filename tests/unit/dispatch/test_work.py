@@ -9,10 +9,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from proxy.budgets import share
 from proxy.dispatch import token_bucket
 from proxy.dispatch.run import STEPS_PER_TURN
 from proxy.model.admission import Review
-from proxy.telemetry import call_log
+from proxy.telemetry import logs
 from tests.support.dispatch import Dispatch, routed
 from tests.support.manifests import config_map, webhook
 
@@ -91,18 +92,18 @@ async def test_a_pass_over_the_objects_is_charged(tmp_path, network, costly, fie
 
 
 async def test_a_review_and_a_namespace_each_have_so_many_log_lines(crowded, caplog, monkeypatch):
-    now = 0
-    monkeypatch.setattr(call_log, "monotonic", lambda: now)
-    crowded.admission.observe = call_log.CallLog().observe
+    now = time.monotonic()
+    monkeypatch.setattr(share, "time", SimpleNamespace(monotonic=lambda: now))
+    crowded.admission.observe = logs.CallLog().observe
 
     async def lines_of(namespace="team", count=1):
         caplog.clear()
         await asyncio.gather(*await crowded.start("mutate", namespace, count=count))
-        return [each for each in caplog.records if each.name == call_log.log.name]
+        return [each for each in caplog.records if each.name == logs.log.name]
 
     with caplog.at_level(logging.INFO):
-        assert len(await lines_of()) == call_log.LINES_PER_REVIEW
-        assert len(await lines_of(count=9)) == call_log.LINES_PER_WINDOW - call_log.LINES_PER_REVIEW
+        assert len(await lines_of()) == logs.LINES_PER_REVIEW
+        assert len(await lines_of(count=9)) == logs.LINES_AT_ONCE - logs.LINES_PER_REVIEW
         assert (len(await lines_of()), len(await lines_of("other"))) == (0, 1)
-        now += call_log.WINDOW_SECONDS
+        now += 1
         assert (await lines_of())[0].omitted > HOOKS

@@ -54,6 +54,7 @@ def test_the_proxys_own_namespace_is_never_routed():
         ("--tls-cert=c", "needs --tls-cert and --tls-key"),
         ("--routes=r --kubeconfig=k", "cannot go with --kubeconfig"),
         ("--client-ca=c --conversion=a.x.io=home", "--client-ca cannot go with --conversion"),
+        ("--secure-metrics-port=9443", "--secure-metrics-port must differ from --port and --metrics-port"),
         ("--port=8080", "--port and --metrics-port must differ"),
     ],
 )

@@ -1,4 +1,4 @@
-"""A route's series spell themselves, and must say what the client library would."""
+"""What each view holds. A route's series are spelled by hand, and must say what the client library would."""
 
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.parser import text_string_to_metric_families
@@ -6,28 +6,39 @@ from prometheus_client.parser import text_string_to_metric_families
 from proxy.telemetry import metrics
 
 
-def samples(families, part="_backend_"):
-    found = [(each.type, sample) for each in families if part in each.name for sample in each.samples]
+def samples(families):
+    found = [(each.type, sample) for each in families if "_backend_" in each.name for sample in each.samples]
     return sorted(
         (type_, sample.name, sorted(sample.labels.items()), sample.value) for type_, sample in found
     )
 
 
-def test_the_series_of_reviews_equal_the_client_librarys():
-    ours, registry = metrics.Metrics(), CollectorRegistry()
-    reviews = Counter("webhook_proxy_reviews", "", ["type", "outcome"], registry=registry)
-    buckets = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
-    durations = Histogram(
-        "webhook_proxy_review_duration_seconds", "", ["type"], registry=registry, buckets=buckets
-    )
-    for type_, outcomes in metrics.REVIEW_OUTCOMES.items():
-        for outcome, seconds in zip(outcomes, (0.001, 0.0011, 31, 0, 2), strict=False):
-            ours.count_review(type_, outcome, seconds)
-            reviews.labels(type_, outcome).inc()
-            durations.labels(type_).observe(seconds)
+def labels_in(view):
+    return [
+        sample.labels for each in text_string_to_metric_families("".join(view)) for sample in each.samples
+    ]
 
-    scraped = text_string_to_metric_families(b"".join(ours.exposition()).decode())
-    assert samples(scraped, "_review") == samples(registry.collect(), "_review")
+
+def test_a_metric_with_an_unlisted_label_is_private_without_anybody_saying_so():
+    ours = metrics.Metrics()
+    ours._counter("new_total", "", "outcome", "service").labels("denied", "shop").inc()
+    ours._gauge("newer", "", "namespace").labels("shop").set(1)
+    ours.for_route("shop", "route").count("validating", "hook", "allowed", 1)
+    ours.show_bypassed(["shop"])
+    assert "shop" not in "".join(ours.public_view())
+    assert all(f"\nwebhook_proxy_{name}{{" in "".join(ours.whole_view()) for name in ("new_total", "newer"))
+
+
+def test_a_namespaces_view_has_its_own_series_and_touches_no_other():
+    ours = metrics.Metrics()
+    ours.show_bypassed(["team", "team-b"])
+    for namespace in ("team", "team-b"):
+        ours.for_route(namespace, "route").count("validating", "hook", "allowed", 1)
+    own = [labels for labels in labels_in(ours.whole_view()) if labels.get("namespace") == "team"]
+    del ours.for_route("team-b", "route")._labels  # Spelling its series would now raise.
+    assert labels_in(ours.namespace_view("team")) == own
+    assert {"namespace": "team"} in own
+    assert labels_in(ours.namespace_view("absent")) == []
 
 
 def test_the_series_of_many_routes_equal_the_client_librarys():
@@ -45,7 +56,8 @@ def test_the_series_of_many_routes_equal_the_client_librarys():
             calls.labels("team", route, "orders.shop.example", "conversion", "converted").inc()
             durations.labels("team", route).observe(seconds)
         calls.labels("team", route, "orders.shop.example", "conversion", "error")
-    ours.for_route("team", "deleted").remove()
+    ours.for_route("deleted", "route")
+    ours.keep_only("deleted", {})
 
-    scraped = text_string_to_metric_families(b"".join(ours.exposition()).decode())
+    scraped = text_string_to_metric_families("".join(ours.whole_view()))
     assert samples(scraped) == samples(registry.collect())
