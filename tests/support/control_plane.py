@@ -169,7 +169,7 @@ class ControlPlane:
         if self._controllers:
             self.controller_manager(*self._controllers)
 
-    def controller_manager(self, *controllers):
+    def controller_manager(self, *controllers, flags=()):
         """Runs these controllers until the control plane stops, or until the process's context ends."""
         return self._spawn(
             "kube-controller-manager",
@@ -178,6 +178,7 @@ class ControlPlane:
             f"--service-account-private-key-file={self.directory / 'tls.key'}",
             "--leader-elect=false",
             "--secure-port=0",
+            *flags,
         )
 
     def _spawn(self, program, *flags):
