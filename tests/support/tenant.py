@@ -1,5 +1,7 @@
 """A namespace with a Service named `backend`, and a fake backend listening on that Service's address."""
 
+from contextlib import contextmanager
+
 from tests.support import manifests
 from tests.support.backend import Backend
 from tests.support.certificates import identity
@@ -81,6 +83,19 @@ class Tenant:
             return stored
 
         return eventually(reached, interval=0.1)
+
+    @contextmanager
+    def natively(self, type_, hooks):
+        """Register these with Kubernetes directly. A last webhook on Secrets shows when they are in force."""
+        path = f"/apis/admissionregistration.k8s.io/v1/{type_}webhookconfigurations"
+        last, secret = manifests.webhook("/deny", manifests.rule("secrets")), {"kind": "Secret"}
+        webhooks = [self.native(each) for each in (*hooks, last | {"name": "last.example.com"})]
+        self.api.post(path, {"metadata": {"name": self.namespace}, "webhooks": webhooks}).ok()
+        try:
+            eventually(lambda: self.create(manifests.config_map() | secret, "?dryRun=All").status == 403)
+            yield
+        finally:
+            self.api.delete(f"{path}/{self.namespace}").ok()
 
     def native(self, hook):
         """A route's webhook as an entry of a native configuration, for this namespace and backend."""

@@ -1,31 +1,16 @@
 """The proxy's limits on time and size, and self-recovery, beside native webhooks on the shared cluster."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from tests.support.backend import Reply
 from tests.support.manifests import BACKEND_PORT, config_map, pod, rule, service, webhook
-from tests.support.waiting import eventually
-
-
-@contextmanager
-def natively(tenant, type_, hooks):
-    """Returns once they are in force, which a last webhook on Secrets shows."""
-    path = f"/apis/admissionregistration.k8s.io/v1/{type_}webhookconfigurations"
-    webhooks = [tenant.native(each) for each in (*hooks, webhook("/deny", rule("secrets")))]
-    tenant.api.post(path, {"metadata": {"name": tenant.namespace}, "webhooks": webhooks}).ok()
-    try:
-        eventually(lambda: tenant.create(config_map() | {"kind": "Secret"}, "?dryRun=All").status == 403)
-        yield
-    finally:
-        tenant.api.delete(f"{path}/{tenant.namespace}").ok()
 
 
 def test_three_silent_ignore_mutators_leave_a_healthy_fail_one_its_say(new_tenant):
     silent = [webhook("/hang", name=f"{each}.example.com", failurePolicy="Ignore") for each in "abc"]
     hooks, sides = [*silent, webhook("/label")], (new_tenant(), new_tenant())
     sides[1].route(mutating=hooks)
-    with natively(sides[0], "mutating", hooks), ThreadPoolExecutor(2) as pool:
+    with sides[0].natively("mutating", hooks), ThreadPoolExecutor(2) as pool:
         stored = list(pool.map(lambda side: side.create().ok(), sides))
     assert [each["metadata"]["labels"] for each in stored] == [{"mutated": "true"}] * 2
     assert [len(side.backend.calls_to("/hang")) for side in sides] == [3, 3]
@@ -39,7 +24,7 @@ def test_two_backends_that_are_down_block_each_others_pods_only_natively(new_ten
     routed.create(service(routed.namespace, "second")).ok()
     routed.route(validating=hooks)
     routed.route("second", backend={"service": {"name": "second", "port": BACKEND_PORT}}, validating=hooks)
-    with natively(native, "validating", hooks):
+    with native.natively("validating", hooks):
         assert (statuses(native), statuses(routed)) == ([500, 500, 500], [201, 201, 500])
 
 
@@ -52,7 +37,7 @@ def test_a_writer_who_makes_the_answer_too_large_is_still_denied_under_ignore(ne
     for tenant in (native, routed):
         tenant.backend.behaviours["/quote"] = quoting
     routed.route(validating=hooks)
-    with natively(native, "validating", hooks):
+    with native.natively("validating", hooks):
         answers = [each.create(config_map(data={"text": "x" * 1_000_000})) for each in (native, routed)]
     assert [each.status for each in answers] == [403, 500]
     assert "--max-answer-bytes" in answers[1].message
