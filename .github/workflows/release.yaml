@@ -19,7 +19,7 @@ jobs:
     - run: make check-tag TAG="$GITHUB_REF_NAME"
     - if: vars.REGISTRY == ''
       run: |
-        echo "::error::Set the repository variable REGISTRY. See docs/internals/releasing.md."
+        echo "::error::Set the repository variable REGISTRY. See docs/internals/development.md#releasing."
         exit 1
 
   test:

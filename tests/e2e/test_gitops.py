@@ -1,4 +1,4 @@
-"""The rendered chart, applied as Argo CD and Flux apply it, and the examples in docs/operating/gitops.md."""
+"""The rendered chart, applied as Argo CD and Flux apply it, and the manual's examples for them."""
 
 import json
 import re
@@ -88,7 +88,9 @@ def test_every_configuration_has_the_given_annotations_and_labels(synced):
 
 
 def example(containing):
-    blocks = re.findall(r"^```yaml\n(.*?)^```", (ROOT / "docs/operating/gitops.md").read_text(), re.M | re.S)
+    blocks = re.findall(
+        r"^```yaml\n(.*?)^```", (ROOT / "docs/operating/platforms.md").read_text(), re.M | re.S
+    )
     (only,) = (yaml.safe_load(each) for each in blocks if containing in each)
     return only
 

@@ -127,7 +127,7 @@ def test_the_chart_can_create_a_namespace_that_is_not_the_releases(plane):
 
 
 def test_without_helm_routing_survives_an_apply_and_the_guide_turns_it_off_in_an_outage(plane):
-    guide = (ROOT / "docs/start/install.md").read_text().partition("## In an outage")[2]
+    guide = (ROOT / "docs/runbook.md").read_text().partition("As a last resort")[2]
     plane.install()
     with Tenant(plane) as tenant:
         with Proxy.on_cluster(plane) as only:

@@ -89,7 +89,7 @@ def test_a_failing_backend_raises_alerts_for_its_tenant_and_none_about_the_healt
     eventually(raised)
 
 
-def test_the_manual_lists_every_metric_with_its_labels_and_every_alert(prometheus, shared_proxy):
+def test_the_manual_lists_every_metric_with_its_labels(prometheus, shared_proxy):
     documented = {
         f"webhook_proxy_{name}": (type_, set(re.findall(r"`(\w+)`", labels)))
         for name, type_, labels in re.findall(
@@ -101,9 +101,6 @@ def test_the_manual_lists_every_metric_with_its_labels_and_every_alert(prometheu
     samples = [*shared_proxy.samples(), *(sample for family in rare for sample in family.samples)]
     labels = {sample.name.removesuffix("_count"): set(sample.labels) for sample in samples}
     assert documented == {name: (type_, labels[name]) for name, type_ in types.items()}
-    assert re.findall(r"^\| `(WebhookProxy\w+)` \| (\w+) \|.*\| (\w+) \|$", MANUAL, re.M) == [
-        (name, rule["labels"]["severity"], rule["for"]) for name, rule in ALERTS.items()
-    ]
 
 
 def bad_day(metrics):

@@ -78,7 +78,7 @@ def test_a_validating_and_a_mutating_webhook_go_from_audit_to_deny(tenant, block
 
 def test_the_cron_jobs_service_account_can_scan_its_namespace(tenant, blocks, shell, tmp_path, monkeypatch):
     """There is no kubelet, so the command runs here, with the files and variables that a Pod would have."""
-    [manifests] = blocks("reference/scan.md", "On a schedule", "yaml")
+    [manifests] = blocks("tenants/rollout.md", "On a schedule", "yaml")
     (tmp_path / "scan.yaml").write_text(manifests)
     shell("kubectl apply -f scan.yaml")
     tenant.create(config_map("legacy")).ok()

@@ -18,7 +18,8 @@ from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
 GUIDE = "\n".join(
-    (ROOT / "docs" / page).read_text() for page in ("start/first-route.md", "tenants/backends.md")
+    (ROOT / "docs" / page).read_text()
+    for page in ("start/first-route.md", "tenants/backends.md", "tenants/operators.md")
 )
 
 
@@ -81,13 +82,13 @@ def wait_until_it_answers(tenant, backend):
 
 
 def test_the_first_route_is_enforced_then_tried_out_then_diagnosed_then_suspended(tenant, reader):
-    reader.save_files("Your first route")
+    reader.save_files("Create it")
     assert [each.name for each in reader.directory.iterdir()] == ["owners.yaml"]
-    apply_and_wait, write = reader.blocks("Your first route", "sh")
+    apply_and_wait, write = reader.blocks("Create it", "sh")
     assert "webhookroute.webhookproxy.dev/owners condition met" in reader.type(apply_and_wait)
     with run_deployment(tenant, "owners", reader.directory) as backend:
         wait_until_it_answers(tenant, backend)
-        assert reader.blocks("Your first route", "text")[0] in reader.type(write, check=False)
+        assert reader.blocks("Create it", "text")[0] in reader.type(write, check=False)
 
         trial = "Try a webhook before you enforce it"
         reader.type(*reader.blocks(trial, "sh"))
@@ -128,8 +129,8 @@ def test_the_recipe_for_controller_runtime_mounts_the_secret_where_a_manager_loo
 
 
 def test_the_first_backend_is_shared_and_then_gets_a_certificate_of_its_own(tenant, new_tenant, reader):
-    reader.save_files("Your first route")
-    reader.type(reader.blocks("Your first route", "sh")[0])
+    reader.save_files("Create it")
+    reader.type(reader.blocks("Create it", "sh")[0])
     reader.type(*reader.blocks("One backend for several namespaces", "sh"))
     other, service = new_tenant(f"{tenant.namespace}-dev"), {"name": "owners", "port": 8443}
     with run_deployment(tenant, "owners", reader.directory) as backend:
@@ -146,8 +147,8 @@ def test_the_first_backend_is_shared_and_then_gets_a_certificate_of_its_own(tena
 
 
 def test_a_leaked_key_is_revoked(tenant, reader):
-    reader.save_files("Your first route")
-    reader.type(reader.blocks("Your first route", "sh")[0])
+    reader.save_files("Create it")
+    reader.type(reader.blocks("Create it", "sh")[0])
     renew, revoke = reader.blocks("If a key has leaked", "sh")
     with run_deployment(tenant, "owners", reader.directory) as leaked:
         wait_until_it_answers(tenant, leaked)

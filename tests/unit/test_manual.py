@@ -4,6 +4,7 @@ import re
 from urllib.parse import unquote
 
 import pytest
+import yaml
 
 from tests.support.manual import FENCE, PAGES
 from tests.support.tools import ROOT
@@ -71,3 +72,11 @@ def test_every_page_that_another_file_names_exists():
 def test_the_links_of_released_alerts_still_lead_to_the_runbook():
     released = {f"webhookproxy{name.lower()}" for name in RELEASED_ALERTS.split()}
     assert released <= set(anchors(ROOT / "docs/runbook.md"))
+
+
+def test_the_runbook_gives_each_alerts_severity_and_delay():
+    groups = yaml.safe_load((ROOT / "deploy/alerts.yaml").read_text())["groups"]
+    rules = [rule for group in groups for rule in group["rules"]]
+    assert re.findall(r"^### (\w+)\n\n(\w+) after (\w+):", (ROOT / "docs/runbook.md").read_text(), re.M) == [
+        (rule["alert"], rule["labels"]["severity"].title(), rule["for"]) for rule in rules
+    ]

@@ -81,10 +81,7 @@ def test_a_bad_kubeconfig_is_one_line(tmp_path, command, content):
 
 
 def test_the_reference_lists_every_flag_with_its_default():
-    documented = dict(
-        re.findall(
-            r"^\| `(--[-a-z]+)[^|]*\| ([^|]*?) ?\|", (ROOT / "docs/reference/commands.md").read_text(), re.M
-        )
-    )
+    section = (ROOT / "docs/reference/commands.md").read_text().split("\n## serve\n")[1].split("\n## ")[0]
+    documented = dict(re.findall(r"^\| `(--[-a-z]+)[^|]*\| ([^|]*?) ?\|", section, re.M))
     defaults = {serve.flag(name): field.default for name, field in settings.Settings.model_fields.items()}
     assert documented == {flag: f"`{default}`" if default else "" for flag, default in defaults.items()}

@@ -193,7 +193,7 @@ def test_webhooks_are_listed_in_calling_order(saved):
 
 def test_the_manual_shows_the_real_output(saved):
     output = run("check", FIXTURES / "route.yaml", "--object", saved(pod("web"))).out
-    assert f"```text\n{output}```" in (ROOT / "docs/reference/import-and-check.md").read_text()
+    assert f"```text\n{output}```" in (ROOT / "docs/reference/commands.md").read_text()
 
 
 @pytest.mark.parametrize(
