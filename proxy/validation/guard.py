@@ -37,7 +37,7 @@ from proxy.routing.table import RouteTable
 from proxy.validation import checks
 from proxy.validation.access import AccessReviews
 from proxy.validation.quota import Usage, excess
-from proxy.validation.rights import Right, TooManyRightsError, rights_of
+from proxy.validation.rights import Right, TooManyRightsError, owner_rights, rights_of
 
 _MAX_LISTED = 64  # Problems or missing rights in one message.
 # An admitted route is stored, and reaches the table, within this time. Until then it counts as if it had.
@@ -138,7 +138,7 @@ class Guard:
         user, route, rights, unmatched = examined
         self._check_quota(route)
         if missing := await self._access.missing(user, request.namespace, rights):
-            raise _refusal(403, "Forbidden", _lacking(user, request.namespace, missing))
+            raise _refusal(403, "Forbidden", _lacking(user, route, missing))
         problems = await self._conditions.problems(route)
         if problems is None:
             raise _RefusedError(internal_error("the match conditions could not be compiled in time"))
@@ -205,7 +205,7 @@ def _read(request: Request) -> tuple[User, Route]:
     return user, compile_route(Metadata(submitted.metadata.name, request.namespace), spec)
 
 
-def _lacking(user: User, namespace: str, missing: list[Right]) -> str:
+def _lacking(user: User, route: Route, missing: list[Right]) -> str:
     lines = [
         f"{target}: {', '.join(right.verb for right in rights)}"
         for target, rights in groupby(missing, lambda right: right.target)
@@ -214,6 +214,9 @@ def _lacking(user: User, namespace: str, missing: list[Right]) -> str:
         lines[_MAX_LISTED:] = [f"and {len(lines) - _MAX_LISTED} more"]
     wildcard = any(right.subresource == names.ANY for right in missing)
     hint = " (RBAC grants every subresource only with the resource *)" if wildcard else ""
+    if not set(missing).isdisjoint(right for hook in route.hooks for right in owner_rights(hook)):
+        hint += " (a mutating webhook needs delete, since an ownerReference can have an object deleted)"
+    namespace = route.metadata.namespace
     return (
         f'user "{user.username}" lacks rights in namespace "{namespace}" that the route would exercise over '
         f"others' writes; narrow its rules{hint}, or ask for these: {'; '.join(lines)}"

@@ -1,12 +1,19 @@
-"""The rights that a route exercises over other people's writes, and that its author must therefore hold."""
+"""The rights that a route exercises over other people's writes, and that its author must therefore hold.
+
+The API server authorizes a patched object against its writer, and never against whoever patched it. Where a
+field takes a further right, a mutator would borrow the writer's. For a Role's rules or a binding's subjects
+that can be any right, so RBAC objects never reach a mutator. For `ownerReferences` it is `delete`, since the
+garbage collector deletes an object whose owner is gone, so a mutator's author must hold that too.
+"""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import NamedTuple
 
 from proxy.model.discovery import Discovery, qualified
 from proxy.model.names import ANY
 from proxy.routing.policy import Policy
-from proxy.routing.route import CONVERSION, VALIDATING, Hook, Route
+from proxy.routing.route import CONVERSION, MUTATING, VALIDATING, Hook, Route
 from proxy.routing.rules import Rule, split
 
 # Each right is one SubjectAccessReview. An operator with 40 webhooks needs about 100.
@@ -21,6 +28,11 @@ _VERBS = {
     "CONNECT": ("create",),
     ANY: ("create", "update", "delete"),
 }
+
+# Writing these cannot change the object's owners. Any other subresource might, as most kinds' status does.
+_KEEP_OWNERS = {"attach", "binding", "ephemeralcontainers", "eviction", "exec", "log", "portforward", "proxy"}
+_KEEP_OWNERS |= {"resize", "scale", "token"}
+_POD_STATUS = ("", "pods", "status")
 
 
 class Right(NamedTuple):
@@ -49,7 +61,18 @@ def rights_of(route: Route, policy: Policy, discovery: Discovery) -> list[Right]
             rights.add(right)
         if len(rights) > MAX_RIGHTS or mentions > _MAX_MENTIONS:
             raise TooManyRightsError
-    return sorted(rights)
+    # These do not count against the limit. There is at most one for every two that do.
+    deletions = {right for hook in route.hooks for right in owner_rights(hook)}
+    return sorted(rights | {each for each in deletions if not discovery.is_cluster_scoped(*each[:2])})
+
+
+def owner_rights(hook: Hook) -> Iterator[Right]:
+    """`delete` on each resource to whose objects the webhook could add an ownerReference."""
+    for rule in hook.rules if hook.type == MUTATING else ():
+        if not {"CREATE", "UPDATE", ANY}.isdisjoint(rule.operations):
+            for group, (resource, subresource) in product(rule.groups, map(split, rule.resources)):
+                if subresource not in _KEEP_OWNERS and (group, resource, subresource) != _POD_STATUS:
+                    yield Right(group, resource, "", "delete")
 
 
 def _mentioned_rights(route: Route, policy: Policy) -> Iterator[Right]:

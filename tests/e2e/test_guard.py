@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.manifests import rule, unique, webhook
+from tests.support.backend import patch
+from tests.support.manifests import config_map, rule, unique, webhook
 from tests.support.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io"
@@ -27,6 +28,20 @@ def member(tenant, role):
     group = unique("group")
     bind(tenant, role, group, "Group")
     client = tenant.plane.client(user=unique("user"), groups=[group])
+    eventually(lambda: client.get(tenant.routes).status == 200)
+    return client
+
+
+def author(tenant, resources, verbs):
+    """A client that may write routes, and has these rights in the core group and no others."""
+    role, user = unique("role"), unique("user")
+    rules = [
+        {"apiGroups": [""], "resources": resources, "verbs": verbs},
+        {"apiGroups": ["webhookproxy.dev"], "resources": ["webhookroutes"], "verbs": ["*"]},
+    ]
+    tenant.api.post(f"/apis/{RBAC}/v1/clusterroles", {"metadata": {"name": role}, "rules": rules}).ok()
+    bind(tenant, role, user)
+    client = tenant.plane.client(user=user)
     eventually(lambda: client.get(tenant.routes).status == 200)
     return client
 
@@ -80,16 +95,39 @@ def test_a_refusal_lists_exactly_the_missing_rights(tenant, admin, type_, rules,
     ],
 )
 def test_a_role_counts_for_the_subresources_that_rbac_reads_in_it(tenant, held, routed, status):
-    role, user = unique("role"), unique("user")
-    rules = [
-        {"apiGroups": [""], "resources": held.split(), "verbs": ["*"]},
-        {"apiGroups": ["webhookproxy.dev"], "resources": ["webhookroutes"], "verbs": ["*"]},
-    ]
-    tenant.api.post(f"/apis/{RBAC}/v1/clusterroles", {"metadata": {"name": role}, "rules": rules}).ok()
-    bind(tenant, role, user)
-    client = tenant.plane.client(user=user)
-    eventually(lambda: client.get(tenant.routes).status == 200)
+    client = author(tenant, held.split(), ["*"])
     assert submit(client, tenant, mutating=[webhook("/allow", rule(routed))]).status == status
+
+
+ADOPTIONS = [("configmaps", "CREATE"), ("configmaps", "UPDATE"), ("services/status", "UPDATE")]
+
+
+@pytest.mark.parametrize(("resource", "operation"), ADOPTIONS)
+def test_only_who_may_delete_an_object_can_have_a_mutator_give_it_an_owner(tenant, resource, operation):
+    """The garbage collector deletes an object once its owner is gone."""
+    parent, _, subresource = resource.partition("/")
+    owner = tenant.create().ok()["metadata"]
+    owners = [{"apiVersion": "v1", "kind": "ConfigMap", "name": owner["name"], "uid": owner["uid"]}]
+    tenant.backend.behaviours["/adopt"] = lambda _: patch(
+        {"op": "add", "path": "/metadata/ownerReferences", "value": owners}
+    )
+    hooks, verbs = [webhook("/adopt", rule(resource, operation))], ["get", "create", "update"]
+
+    writer = author(tenant, [parent, resource], verbs)
+    refusal = submit(writer, tenant, mutating=hooks)
+    assert refusal.status == 403
+    assert "ownerReference" in refusal.message
+    assert refusal.message.endswith(f"ask for these: {parent}: delete")
+    assert submit(writer, tenant, validating=hooks).status == 201
+
+    deleter = author(tenant, [parent, resource], [*verbs, "delete"])
+    deleter.post(tenant.routes, tenant.manifest(mutating=hooks)).ok()
+    tenant.wait_for()
+    written = tenant.create(config_map("backend")).ok()
+    if operation == "UPDATE":
+        path = tenant.path(f"{parent}/backend/{subresource}".removesuffix("/"))
+        written = tenant.api.patch(path, {"metadata": {"annotations": {"a": "b"}}}).ok()
+    assert written["metadata"]["ownerReferences"] == owners
 
 
 def test_the_refusal_appears_at_kubectl_apply(cluster, tenant):
