@@ -1,4 +1,4 @@
-"""Telling controllers that a cache changed."""
+"""Telling whoever listens that a cache changed. Listeners run at once, and must not await or raise."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,10 +8,11 @@ P = ParamSpec("P")
 
 
 class Signal(Generic[P]):
-    """Tells whoever listens that something changed."""
-
     def __init__(self) -> None:
         self._listeners: list[Callable[P, None]] = []
+
+    def has_listeners(self) -> bool:
+        return bool(self._listeners)
 
     def fire(self, *args: P.args, **kwargs: P.kwargs) -> None:
         for listener in self._listeners:

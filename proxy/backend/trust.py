@@ -1,21 +1,11 @@
-"""What a backend is trusted by: a bundle, or a `caFrom` whose Secret or ConfigMap has been looked up."""
+"""A route's endpoint after a certificate error."""
 
-import asyncio
-from contextlib import suppress
-
+from proxy.routing.store import REREAD_SECONDS
 from proxy.routing.table import Endpoint, RouteTable
 
-# The API server takes milliseconds to answer a read. A call that would fail anyway waits this long for it.
-REREAD_SECONDS = 1
+__all__ = ["REREAD_SECONDS", "with_current_ca"]
 
 
 async def with_current_ca(table: RouteTable, namespace: str, name: str, seconds: float) -> Endpoint | None:
-    """A route's endpoint after its `caFrom` was read again. A backend can have its new certificate first."""
-    if table.reread_ca is None or (route := table.routes(namespace).get(name)) is None:
-        return None
-    with suppress(TimeoutError):
-        async with asyncio.timeout(min(seconds, REREAD_SECONDS)):
-            await table.reread_ca(route)
-    if table.routes(namespace).get(name) is not route:
-        return None
-    return endpoint if isinstance(endpoint := table.resolve(route), Endpoint) else None
+    route = table.routes(namespace).get(name)
+    return await table.resolve_again(route, seconds) if route else None

@@ -10,15 +10,14 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from cachetools import TTLCache
-
-from proxy.dispatch.token_bucket import TokenBucket
+from proxy.budgets.budget import Budgets
+from proxy.certs import tls
 from proxy.kube.api import API, MERGE_PATCH, APIError
 from proxy.kube.lists import Collection, pages
 from proxy.kube.queue import WorkQueue
 from proxy.model import names, wire
 from proxy.model.objects import Object
-from proxy.routing.route import Fault
+from proxy.routing.route import ISSUED, Fault
 from proxy.routing.table import RouteTable
 from proxy.trust import backend_secret, faults
 from proxy.trust.backend_secret import BackendSecret, CAs, Contents
@@ -28,9 +27,11 @@ log = logging.getLogger(__name__)
 
 # A route that is replaced by deleting and creating it keeps its Secret.
 GRACE_SECONDS = 5
-# A namespace gets this many attempts at once, and then one in so many seconds. Whatever undoes each write,
-# such as another controller, then costs the API server next to nothing.
-BURST, PACE_SECONDS = 12, 15
+# What one write takes from the namespace's budget of API writes. Whatever undoes each write, such as another
+# controller, then gets a dozen at once and one every three seconds.
+WRITE_COST = 15
+# The watch tells of a write sooner than this, unless it is broken.
+_RECHECK_SECONDS = 15
 # A renewal that fails harms nothing for months. From here on it makes the routes unready, to be noticed.
 URGENT = timedelta(days=90)
 # Timers stop while a machine is suspended, and certificates do not.
@@ -43,13 +44,18 @@ _KEY_MATERIAL = re.compile(r"[A-Za-z0-9+/=]{64,}")
 
 class IssuingController:
     def __init__(
-        self, api: API, table: RouteTable, secrets: IssuedTrust, is_current: Callable[[], bool]
+        self,
+        api: API,
+        table: RouteTable,
+        budgets: Budgets,
+        secrets: IssuedTrust,
+        is_current: Callable[[], bool],
     ) -> None:
         """`is_current` says whether the table can be relied on to hold every route."""
         self._api, self._table, self._secrets, self._is_current = api, table, secrets, is_current
-        self._queue = WorkQueue("backend certificates", self._reconcile, _WRITERS)
+        self._budgets = budgets
+        self._queue = WorkQueue("backend certificates", self._reconcile, _WRITERS, budget_of=budgets.of)
         self._unused_since: dict[str, float] = {}
-        self._attempts: TTLCache[str, TokenBucket] = TTLCache(10_000, BURST * PACE_SECONDS, time.monotonic)
 
     async def run(self) -> None:
         await self._secrets.available.wait()
@@ -73,9 +79,12 @@ class IssuingController:
         return await self._retire(namespace)
 
     async def _renew(self, namespace: str, hosts: set[str], stored: Contents) -> float:
-        if not self._may_attempt(namespace):
-            self._fail(namespace, stored, self._secrets.failure(namespace) or faults.contested(namespace))
-            return PACE_SECONDS
+        writes = self._budgets.of(namespace).api_writes
+        if delay := writes.delay():
+            if self._table.stored_trust(namespace, ISSUED).ca:  # Otherwise this is the first Secret.
+                self._fail(namespace, stored, self._secrets.failure(namespace) or faults.contested(namespace))
+            return delay
+        writes.charge(WRITE_COST)
         try:
             await self._write(namespace, hosts)
         except APIError as error:
@@ -83,7 +92,7 @@ class IssuingController:
             if error.code != 409:
                 self._fail(namespace, stored, faults.refused(namespace, cause))
             raise APIError(error.code, cause, error.headers) from None
-        return PACE_SECONDS  # The watch tells of the write sooner, unless it is broken.
+        return _RECHECK_SECONDS
 
     def _fail(self, namespace: str, stored: Contents, fault: Fault) -> None:
         if stored.leaf is None or stored.leaf.expiry - datetime.now(UTC) < URGENT:
@@ -117,22 +126,24 @@ class IssuingController:
 
     async def _remembered(self, namespace: str) -> CAs:
         """The CAs of a Secret that is gone or damaged, unless its whole namespace has gone since."""
-        known = self._secrets.known(namespace)
-        if known.cas:
+        trust = self._table.stored_trust(namespace, ISSUED)
+        if cas := (*tls.split(trust.ca or b""), *(each.certificate for each in trust.previous)):
             listed = Collection("/api/v1/namespaces", namespace, metadata_only=True)  # RBAC gives no `get`.
             async for page in pages(self._api, listed):
                 for raw in page.items or ():
-                    if (wire.read(Object, raw).metadata.creation_timestamp or "") <= known.since:
-                        return known.cas
+                    if (wire.read(Object, raw).metadata.creation_timestamp or "") <= trust.created:
+                        return cas
         return ()
 
     async def _retire(self, namespace: str) -> float | None:
         unused = time.monotonic() - self._unused_since.setdefault(namespace, time.monotonic())
         if unused < GRACE_SECONDS:
             return GRACE_SECONDS - unused
-        if not (self._is_surely_unused(namespace) and self._may_attempt(namespace)):
+        writes = self._budgets.of(namespace).api_writes
+        if writes.delay() or not self._is_surely_unused(namespace):
             del self._unused_since[namespace]  # A table that catches up gets its grace too.
-            return PACE_SECONDS
+            return _RECHECK_SECONDS
+        writes.charge(WRITE_COST)
         secret = await self._secrets.fetch(namespace)
         if secret and secret.is_issued and not secret.metadata.deletion_timestamp:
             await self._delete(secret)
@@ -148,11 +159,3 @@ class IssuingController:
     def _is_surely_unused(self, namespace: str) -> bool:
         """A route that cannot be read may be one that needs the Secret."""
         return self._is_current() and not any(route.fault for route in self._table.routes(namespace).values())
-
-    def _may_attempt(self, namespace: str) -> bool:
-        bucket = self._attempts.get(namespace) or TokenBucket(1 / PACE_SECONDS, BURST, free=0)
-        self._attempts[namespace] = bucket
-        if bucket.is_spent():
-            return False
-        bucket.spend(1)
-        return True

@@ -41,7 +41,7 @@ class WorkQueue(Generic[K]):
         reconcile: Callable[[K], Awaitable[float | None]],
         workers: int = 1,
         *,
-        budget_of: Callable[[K], Payer] | None = None,
+        budget_of: Callable[[K], Payer | None] | None = None,
         writes: bool = False,
         per_second: float | None = None,
     ) -> None:

@@ -18,9 +18,11 @@ from typing import Generic, NamedTuple, TypeVar
 import aiohttp
 from msgspec import Raw, Struct
 
+from proxy.budgets.stopwatch import measuring
 from proxy.kube.api import API, APIError
 from proxy.kube.backoff import FIRST_SECONDS, Backoff
 from proxy.kube.lists import Collection, newest_version, pages
+from proxy.kube.queue import Payer, WorkQueue
 from proxy.model import wire
 from proxy.model.admission import Status
 from proxy.model.objects import Metadata, Object
@@ -56,6 +58,9 @@ class Watch(Generic[T]):
     If `apply` is a coroutine function, the next object waits for it.
     `on_current` is told each later moment, on the monotonic clock, up to which `apply` has heard everything.
     A collection whose CRD may be absent has `is_served`, and counts as empty while that is false.
+
+    With `budget_of`, each event's processor time is charged to the object's namespace. With `may_delay` too,
+    the events of a namespace in debt wait, and only the latest of each object is applied. Lists never wait.
     """
 
     def __init__(
@@ -65,19 +70,30 @@ class Watch(Generic[T]):
         type_: type[T],
         apply: Callable[[Key, T | Unusable | None], Awaitable[None] | None],
         seconds: int,
+        *,
         on_current: Callable[[float], None] = lambda _: None,
         is_served: Callable[[], Awaitable[bool]] | None = None,
+        budget_of: Callable[[str], Payer] | None = None,
+        may_delay: bool = False,
     ) -> None:
         self.collection = collection
         self.listed = asyncio.Event()
         self._api, self._handler, self._seconds, self._on_current = api, apply, seconds, on_current
         self._type, self._is_served = type_, is_served
+        self._budget_of, self._may_delay = budget_of, may_delay
         self._keys: set[Key] = set()
+        self._delayed: dict[Key, T | Unusable | None] = {}
+        self._delays = WorkQueue(f"watch of {collection}", self._apply_delayed, budget_of=self._payer)
         self._version = ""  # Where to resume.
         self._next_list = asyncio.Event()
         self._round = asyncio.timeout(None)  # One list, and the watches that follow it.
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._delays.run())
+            await self._follow()
+
+    async def _follow(self) -> None:
         backoff = Backoff(f"watch of {self.collection}", _RETRY_SECONDS)
         while True:
             try:
@@ -135,7 +151,7 @@ class Watch(Generic[T]):
             "GET", self.collection.path, timeout=seconds + _GRACE_SECONDS, **options
         ) as response:
             async for line in _lines(response):
-                await self._handle(wire.read(_Event, line))
+                await self._handle(line)
                 await asyncio.sleep(0)  # A burst of events must not hold reviews up.
         ended = min(time.monotonic(), started + seconds)  # A process that was paused reads the end late.
         # An API server that has lost etcd, or whose etcd went back in time, still ends its watches in order.
@@ -144,21 +160,40 @@ class Watch(Generic[T]):
             raise APIError(500, f"resourceVersion went back from {self._version} to {newest}")
         self._on_current(ended)
 
-    async def _handle(self, event: _Event) -> None:
-        if event.type == "ERROR":
-            status = wire.read(Status, event.object)
-            raise APIError(status.code or 500, status.message or "the watch failed")
-        if event.type == "BOOKMARK":
-            self._version = wire.read(Object, event.object).metadata.resource_version
-            return
-        changed = self._decode(event.object)
+    async def _handle(self, line: bytes) -> None:
+        decoding: list[float] = []  # Whose time it is shows only afterwards.
+        with measuring(decoding.append):
+            event = wire.read(_Event, line)
+            if event.type == "ERROR":
+                status = wire.read(Status, event.object)
+                raise APIError(status.code or 500, status.message or "the watch failed")
+            if event.type == "BOOKMARK":
+                self._version = wire.read(Object, event.object).metadata.resource_version
+                return
+            changed = self._decode(event.object)
         key, self._version = _key(changed), changed.metadata.resource_version
-        if event.type == "DELETED":
+        found = None if event.type == "DELETED" else changed
+        if found is None:
             self._keys.discard(key)
-            await self._apply(key, None)
         else:
             self._keys.add(key)
-            await self._apply(key, changed)
+        if (budget := self._payer(key)) is None:
+            await self._apply(key, found)
+            return
+        if self._may_delay and budget.loop.delay():
+            self._delayed[key] = found
+            self._delays.add(key)
+        else:
+            await budget.loop.measure(self._apply(key, found))
+        budget.loop.charge(sum(decoding))
+
+    def _payer(self, key: Key) -> Payer | None:
+        namespace, name = key
+        return self._budget_of(namespace or name) if self._budget_of else None  # A Namespace pays for itself.
+
+    async def _apply_delayed(self, key: Key) -> None:
+        if key in self._delayed:
+            await self._apply(key, self._delayed[key])
 
     def _decode(self, raw: Raw) -> T | Unusable:
         try:
@@ -167,6 +202,7 @@ class Watch(Generic[T]):
             return Unusable(wire.read(Object, raw).metadata, str(error))
 
     async def _apply(self, key: Key, found: T | Unusable | None) -> None:
+        self._delayed.pop(key, None)
         fields = {"source": str(self.collection), "namespace": key[0], "object": key[1]}
         if isinstance(found, Unusable):
             log.error("an object cannot be used", extra={**fields, "cause": found.cause})

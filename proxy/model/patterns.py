@@ -1,5 +1,7 @@
 """Sets of namespaces, as people list them: `dev,stage`, `team-a-*` or `*`."""
 
+from functools import lru_cache
+
 from msgspec import Struct
 
 # About 700 names. Every Service of the cluster may hold this much.
@@ -14,13 +16,19 @@ class Namespaces(Struct, frozen=True, gc=False):
     @classmethod
     def parse(cls, text: str) -> "Namespaces":
         """Commas or white space part the items. A `*` stands for anything only at an item's end."""
-        return cls(f",{','.join(text.replace(',', ' ').split())},")
+        return cls(" ".join(text.replace(",", " ").split()))
 
     @classmethod
     def of_annotation(cls, text: str | None) -> "Namespaces | None":
         return cls.parse(text) if text and len(text) <= MAX_BYTES else None
 
     def __contains__(self, name: str) -> bool:
-        return f",{name}," in self.text or (
-            "*" in self.text and any(f",{name[:end]}*," in self.text for end in range(len(name) + 1))
-        )
+        items, prefixes = _items(self.text)
+        return name in items or any(name[:length] + "*" in items for length in prefixes)
+
+
+@lru_cache(maxsize=16)  # One list is asked about each of its users in a row.
+def _items(text: str) -> tuple[frozenset[str], frozenset[int]]:
+    """The items, and the lengths of the prefixes that end in `*`. No namespace's name is longer than 63."""
+    items = frozenset(text.split())
+    return items, frozenset(len(each) - 1 for each in items if each.endswith("*") and len(each) <= 64)

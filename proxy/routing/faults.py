@@ -3,7 +3,7 @@
 from proxy.model import names
 from proxy.model.objects import ServiceSpec
 from proxy.routing.policy import NamespacePolicy
-from proxy.routing.route import CONVERSION, Fault, Route, Target
+from proxy.routing.route import CONVERSION, PENDING, CASource, Fault, Issuer, Route, Target
 from proxy.routing.rules import split
 
 SHARING_FORBIDDEN = "SharedBackendForbidden"
@@ -76,6 +76,12 @@ def no_consent(route: Route) -> Fault:
         f"no Service {target.namespace}/{target.service} lists {namespace} in its annotation "
         f"{names.ALLOWED_NAMESPACES}; ask the Service's owner to add it, or correct spec.backend.service",
     )
+
+
+def pending(source: CASource | Issuer) -> Fault:
+    if isinstance(source, CASource):
+        return Fault(PENDING, f"{source.kind} {source.name} is yet to be read")
+    return Fault(PENDING, "the certificate is yet to be issued")
 
 
 def too_many_routes(namespace: str, policy: NamespacePolicy) -> Fault:

@@ -5,6 +5,7 @@ namespace's reviews would wait for that. A thread gains no second core, but it c
 """
 
 import asyncio
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -17,6 +18,21 @@ LARGE_JSON_BYTES, LARGE_RULE_COUNT = 32 * 1024, 128
 _thread = ThreadPoolExecutor(1)  # A second one would take its turns from the event loop.
 
 
-async def offload(work: Callable[[], T], *, if_: bool) -> T:
-    """`work` must touch nothing that the event loop changes, such as the route table or the live policy."""
-    return await asyncio.get_running_loop().run_in_executor(_thread, work) if if_ else work()
+async def offload(work: Callable[[], T], *, if_: bool, charge: Callable[[float], None] | None = None) -> T:
+    """`work` must touch nothing that the event loop changes, such as the route table or the live policy.
+
+    `charge` gets the thread's processor time, even if the caller has stopped waiting.
+    """
+    if not if_:
+        return work()
+    loop = asyncio.get_running_loop()
+
+    def timed() -> T:
+        started = time.thread_time()
+        try:
+            return work()
+        finally:
+            if charge:
+                loop.call_soon_threadsafe(charge, time.thread_time() - started)
+
+    return await loop.run_in_executor(_thread, timed)

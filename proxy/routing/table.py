@@ -1,8 +1,8 @@
-"""The route table: all that a review needs to know, in memory, by namespace."""
+"""The route table: which webhooks a request reaches, and where and how their backends are called."""
 
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+import asyncio
+from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from proxy.model import names
@@ -14,25 +14,12 @@ from proxy.routing import faults
 from proxy.routing.exclusions import is_secret_written_by
 from proxy.routing.matching import matches_rules
 from proxy.routing.policy import Policy
-from proxy.routing.route import CONVERSION, ISSUED, PENDING, CASource, Fault, Hook, Route
-from proxy.routing.sharing import Sharing
+from proxy.routing.route import CONVERSION, ISSUED, CASource, Fault, Hook, Issuer, Route
+from proxy.routing.store import REREAD_SECONDS, RouteStore, Trust, TrustKey, consents
 
 # A namespace sees a few dozen kinds of request. The bound is for callers that invent more.
 _MAX_REMEMBERED_MATCHES = 256
 _interned = Interner(_MAX_REMEMBERED_MATCHES)
-
-
-class PreviousCA(NamedTuple):
-    certificate: bytes
-    replaced_at: float  # On the monotonic clock.
-
-
-class Trust(NamedTuple):
-    """The outcome of reading a `caFrom`. After a failed read, `ca` is the last good one, if any."""
-
-    ca: bytes | None
-    fault: Fault | None = None
-    previous: tuple[PreviousCA, ...] = ()  # Replaced by renewals and still trusted, newest first.
 
 
 class Endpoint(NamedTuple):
@@ -44,83 +31,14 @@ class Endpoint(NamedTuple):
     ca: bytes
 
 
-@dataclass(slots=True)
-class Tenant:
-    """What a source knows about one namespace."""
-
-    routes: dict[str, Route] = field(default_factory=dict)
-    services: dict[str, ServiceSpec | Fault] = field(default_factory=dict)
-    trust: dict[CASource, Trust] = field(default_factory=dict)
-    terminating: bool = False
-    issued: Trust | None = None  # For this namespace's Services, where a route has `issueCertificate`.
-
-
-class RouteTable:
-    """Sources write to it, one namespace at a time. Reviews only read."""
-
+class RouteTable(RouteStore):
     def __init__(self, policy: Policy) -> None:
-        self.policy = policy
-        self.tenants: dict[str, Tenant] = {}
-        # Set by a source that polls. It returns once the route's `caFrom` was read again, or will not be now.
-        self.reread_ca: Callable[[Route], Awaitable[None]] | None = None
-        # On a cluster the entries do that. A review that still arrives shows that the label is gone.
+        super().__init__(policy)
+        # With route files, the table skips a bypassed namespace. On a cluster the API server does, so a
+        # review that arrives shows that the label is gone.
         self.applies_bypass = False
         self.issuer: str | None = None  # The user as whom the proxy writes the backends' Secrets.
         self._discovery = Discovery()
-        self._matches: dict[str, dict[object, tuple[Hook, ...]]] = {}
-        self._listeners: list[Callable[[str], None]] = []
-        self._backend_listeners: list[Callable[[str], None]] = []
-        self._sharing = Sharing()
-
-    @contextmanager
-    def editing(self, namespace: str) -> Iterator[Tenant]:
-        """Change one namespace. The block must not await, so that no review sees half a change."""
-        tenant, users = self.tenants.get(namespace) or Tenant(), self._sharing.users(namespace)
-        routes, terminating, issued = dict(tenant.routes), tenant.terminating, tenant.issued
-        shared = {name: tenant.services.get(name) for name in users}
-        yield tenant
-        if tenant.routes or tenant.services or tenant.terminating or tenant.issued:
-            self.tenants[namespace] = tenant
-        else:
-            self.tenants.pop(namespace, None)
-        if (routes, terminating) != (tenant.routes, tenant.terminating):
-            self._reconsider(namespace, before=routes)
-        elif routes or users:
-            self._tell([namespace] if routes else [], [namespace])
-        changed = (n for n, was in shared.items() if issued != tenant.issued or was != tenant.services.get(n))
-        self._tell({user for name in changed for user in users[name]}, ())
-
-    def follow_policy(self, namespaces: Iterable[str]) -> None:
-        """Call it when these namespaces' settings may have changed."""
-        for namespace in namespaces:
-            self._reconsider(namespace, before=self.routes(namespace))
-
-    def _reconsider(self, namespace: str, before: Mapping[str, Route]) -> None:
-        routes, longest = self.routes(namespace), self.policy.for_namespace(namespace).max_timeout
-        self._matches.pop(namespace, None)
-        for route in routes.values():
-            for hook in route.hooks:
-                if hook.type != CONVERSION:
-                    hook.timeout = min(hook.asked_timeout, longest)
-        owners = self._sharing.update(namespace, before.values(), routes.values())
-        if routes or before:
-            self._tell([namespace], {namespace, *owners})
-
-    def _tell(self, routing: Iterable[str], serving: Iterable[str]) -> None:
-        for namespaces, listeners in ((routing, self._listeners), (serving, self._backend_listeners)):
-            for namespace in namespaces:
-                for listener in listeners:
-                    listener(namespace)
-
-    def listening(self, listener: Callable[[str], None]) -> AbstractContextManager[None]:
-        """Tell `listener` of every namespace that has routes now, and of each later change for them."""
-        return _subscribed(self._listeners, listener, self.routed_namespaces())
-
-    def listening_to_backends(self, listener: Callable[[str], None]) -> AbstractContextManager[None]:
-        """The same for every namespace whose Services some route names: see `routes_to`."""
-        return _subscribed(
-            self._backend_listeners, listener, {*self.routed_namespaces(), *self._sharing.owners()}
-        )
 
     @property
     def discovery(self) -> Discovery:
@@ -131,19 +49,10 @@ class RouteTable:
         self._discovery = discovery
         self._matches.clear()
 
-    def routes(self, namespace: str) -> Mapping[str, Route]:
-        tenant = self.tenants.get(namespace)
-        return tenant.routes if tenant else {}
-
-    def routed_namespaces(self) -> list[str]:
-        """Those that have a route, in force or not."""
-        return [name for name, tenant in self.tenants.items() if tenant.routes]
-
-    def routes_to(self, namespace: str) -> list[Route]:
-        """The routes, in force or not, that name a Service of this namespace and may."""
-        users = {user for each in self._sharing.users(namespace).values() for user in each}
-        routes = (route for each in (namespace, *sorted(users)) for route in self.routes(each).values())
-        return [each for each in routes if each.target.namespace == namespace and self._may_reach(each)]
+    def routes_issued_for(self, namespace: str) -> Iterator[Route]:
+        """The routes, in force or not, that need this namespace's issued Secret and may have it."""
+        routes = self.routes_naming(namespace)
+        return (route for route in routes if route.target.ca is ISSUED and self._may_reach(route))
 
     def is_in_force(self, route: Route) -> bool:
         policy = self.policy.for_namespace(route.metadata.namespace)
@@ -196,26 +105,18 @@ class RouteTable:
 
     def service(self, route: Route) -> ServiceSpec | Fault | None:
         """Of another namespace's Service, a route learns nothing without its consent."""
-        tenant = self.tenants.get(route.target.namespace)
-        service = tenant.services.get(route.target.service) if tenant else None
-        consent = service.consent if isinstance(service, ServiceSpec) else None
-        if route.is_shared and not (consent and route.metadata.namespace in consent):
+        service = self.stored_service(route.target.namespace, route.target.service)
+        if route.is_shared and not consents(service, route.metadata.namespace):
             return faults.no_consent(route)
         return service
 
     def trust(self, route: Route) -> Trust:
-        """A `caFrom` is always in the route's own namespace, and an issued certificate in the Service's."""
         if isinstance(ca := route.target.ca, bytes):
             return Trust(ca)
-        if ca is ISSUED:
-            if not self._may_reach(route):  # Nothing will be issued for it, so it is not pending.
-                return Trust(None, self.refusal(route) or faults.no_consent(route))
-            owner = self.tenants.get(route.target.namespace)
-            issued = owner.issued if owner else None
-            return issued or Trust(None, Fault(PENDING, "the certificate is yet to be issued"))
-        tenant = self.tenants.get(route.metadata.namespace)
-        trust = tenant.trust.get(ca) if tenant else None
-        return trust or Trust(None, Fault(PENDING, f"{ca.kind} {ca.name} is yet to be read"))
+        if ca is ISSUED and not self._may_reach(route):  # Nothing will be issued, so it is not pending.
+            return Trust(fault=self.refusal(route) or faults.no_consent(route))
+        trust = self.stored_trust(*_trust_key(route, ca))
+        return trust if trust.ca or trust.fault else Trust(fault=faults.pending(ca))
 
     def refusal(self, route: Route) -> Fault | None:
         """Why a stored route is not accepted. Past the limit on routes, the oldest ones are."""
@@ -240,6 +141,16 @@ class RouteTable:
         ca = trust.ca + b"".join(each.certificate for each in trust.previous)
         return Endpoint(service.cluster_ip, route.target.port, route.target.hostname, ca)
 
+    async def resolve_again(self, route: Route, seconds: float = REREAD_SECONDS) -> Endpoint | None:
+        """After a certificate error: the endpoint once its CA was read again, if the route still has one."""
+        if not isinstance(ca := route.target.ca, bytes):
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(seconds, REREAD_SECONDS)):
+                    await self.rereads.ask(_trust_key(route, ca))
+        if self.routes(route.metadata.namespace).get(route.metadata.name) is not route:
+            return None
+        return endpoint if isinstance(endpoint := self.resolve(route), Endpoint) else None
+
     def _may_reach(self, route: Route) -> bool:
         if not route.is_shared:
             return True
@@ -255,17 +166,9 @@ class RouteTable:
         return any(grant and grant.default == route.metadata.namespace for grant in grants)
 
 
-@contextmanager
-def _subscribed(
-    listeners: list[Callable[[str], None]], listener: Callable[[str], None], present: Iterable[str]
-) -> Iterator[None]:
-    for namespace in present:
-        listener(namespace)
-    listeners.append(listener)
-    try:
-        yield
-    finally:
-        listeners.remove(listener)
+def _trust_key(route: Route, source: CASource | Issuer) -> TrustKey:
+    """A `caFrom` is always in the route's own namespace, and an issued Secret in the Service's."""
+    return (route.target.namespace if source is ISSUED else route.metadata.namespace), source
 
 
 def age(route: Route) -> tuple[str, str]:

@@ -27,7 +27,7 @@ from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import COLLECTIONS, Configuration, Definition
 from proxy.model.pruning import Version
-from proxy.routing.route import ISSUED, VALIDATING
+from proxy.routing.route import VALIDATING
 from proxy.runtime.errors import CommandError
 from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
@@ -35,7 +35,7 @@ from proxy.runtime.wiring import Parts, Source
 from proxy.server.scrapers import Scrapers
 from proxy.sources.cluster import ClusterSource
 from proxy.sources.lookups import ClusterLookups
-from proxy.trust.ca_from import CAFromController
+from proxy.trust.ca_from import CAFrom
 from proxy.trust.issued import IssuedTrust
 from proxy.validation.access import AccessReviews
 from proxy.validation.guard import Guard
@@ -56,7 +56,7 @@ class Cluster:
     def __init__(self, api: API, settings: Settings, parts: Parts) -> None:
         self._api, self._settings, self._parts = api, settings, parts
         namespace, seconds = settings.namespace, settings.watch_timeout
-        self._routes = ClusterSource(api, parts.table, parts.metrics, seconds)
+        self._routes = ClusterSource(api, parts.table, parts.budgets, parts.metrics, seconds)
         self._guard = Watched(api, COLLECTIONS[VALIDATING], names.GUARD_CONFIGURATION, Configuration, seconds)
         self._configurations = {
             type_: Watched(api, path, names.CONFIGURATION, Configuration, seconds)
@@ -72,7 +72,7 @@ class Cluster:
         self._events = Events(api)
         self._health = HealthController(api, parts.table, self._routes)
         issues = not settings.no_backend_certificates
-        self._issued = IssuedTrust(api, parts.table, namespace, seconds, issues)
+        self._issued = IssuedTrust(api, parts.table, parts.budgets, namespace, seconds, issues)
         parts.table.issuer = f"system:serviceaccount:{namespace}:{names.PROXY}" if issues else None
         self._election = Election(api, namespace, names.PROXY, settings.lease_duration)
         self._certificates: SelfIssued | CertificateFiles[tuple[tls.KeyPair, bytes]]
@@ -87,10 +87,13 @@ class Cluster:
 
     def source(self) -> Source:
         api, table, namespace = self._api, self._parts.table, self._settings.namespace
-        ca_from, events, issued = CAFromController(api, table, namespace), self._events, self._issued
+        ca_from, events, issued = (
+            CAFrom(api, table, self._parts.budgets, namespace),
+            self._events,
+            self._issued,
+        )
         budgets = self._parts.budgets
         guard = Guard(table, budgets, AccessReviews(api, budgets), self._parts.conditions, namespace)
-        table.reread_ca = lambda route: (issued if route.target.ca is ISSUED else ca_from).reread(route)
         trust_reads = {"a first attempt at each caFrom": ca_from.attempted, "issued Secrets": issued.complete}
         own: list[Watched[Any]] = [self._guard, *self._configurations.values(), *self._crds.values()]
         lists = Stage(
@@ -162,7 +165,9 @@ class Cluster:
             self._api, table, self._routes, registration, conversion, self._parts.conditions
         )
         policies = PolicyStatusController(self._api, table.policy, self._routes.policies)
-        backend_secrets = IssuingController(self._api, table, self._issued, self._routes.is_current)
+        backend_secrets = IssuingController(
+            self._api, table, self._parts.budgets, self._issued, self._routes.is_current
+        )
         issuing = [self._certificates.lead] if isinstance(self._certificates, SelfIssued) else []
         lists = self._routes.relist() | {
             type_: each.watch.relist() for type_, each in self._configurations.items()

@@ -36,7 +36,7 @@ from proxy.server.monitoring import HANDSHAKES_AT_ONCE, HANDSHAKES_PER_SECOND, M
 from proxy.server.reviews import Reviews
 from proxy.telemetry import calls, logs, tracing
 from proxy.telemetry.metrics import CallMetrics, Metrics
-from proxy.trust.overlap import CAOverlapController
+from proxy.trust.overlap import Overlap
 
 log = logging.getLogger(__name__)
 
@@ -103,7 +103,7 @@ class _Replica:
         call_metrics = CallMetrics(table, metrics)
         conditions = MatchConditions(table, backends, Workers(settings.condition_workers))
         jobs: list[Job] = [backends.run, call_metrics.run, conditions.run, tuning.manage_heap]
-        jobs.append(CAOverlapController(table).run)
+        jobs.append(Overlap(table).run)
         if settings.client_ca:
             jobs.append(CertificateFiles([settings.client_ca], ca_bundle, self._use_client_ca).run)
         source = await self._open_source(stack, Parts(table, budgets, metrics, conditions, self._use_pair))

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from proxy.budgets.budget import Budgets
 from proxy.kube.api import API, APIError
 from proxy.kube.discovery import DiscoveryReader
 from proxy.kube.lists import Collection
@@ -39,12 +40,14 @@ def route_path(namespace: str, name: str) -> str:
 
 
 class ClusterSource:
-    def __init__(self, api: API, table: RouteTable, metrics: Metrics, watch_seconds: int) -> None:
+    def __init__(
+        self, api: API, table: RouteTable, budgets: Budgets, metrics: Metrics, watch_seconds: int
+    ) -> None:
         self.statuses: dict[Key, RouteStatus] = {}
         self.status_changed: Signal[[str]] = Signal()  # With the namespace.
         self.discovery_changed: Signal[[]] = Signal()
         self.policies = PolicyCache(table, metrics)
-        self._table, self._metrics = table, metrics
+        self._table, self._budgets, self._metrics = table, budgets, metrics
         self._reader = DiscoveryReader(api)
         self._reading, self._discovered = asyncio.Lock(), asyncio.Event()
         self._ready: set[Key] = set()
@@ -58,18 +61,29 @@ class ClusterSource:
             collection: Collection,
             type_: type[T],
             apply: Callable[[Key, T | Unusable | None], Awaitable[None] | None],
+            may_delay: bool = False,
         ) -> Watch[T]:
             self._current_as_of[collection] = -math.inf
             metrics.source_synced.labels(str(collection))
             return Watch(
-                api, collection, type_, apply, watch_seconds, partial(self._note_current, collection)
+                api,
+                collection,
+                type_,
+                apply,
+                watch_seconds,
+                on_current=partial(self._note_current, collection),
+                budget_of=budgets.of,
+                may_delay=may_delay,
             )
 
+        # A route or a label that waited for a debt would let writes pass unreviewed, so only Services wait.
         self._watches: dict[str, Watch[Any]] = {
             "WebhookRoutes": watch(
                 Collection(f"/apis/{names.API_VERSION}/{names.PLURAL}"), StoredRoute, self._apply_route
             ),
-            "Services": watch(Collection("/api/v1/services"), StoredService, self._apply_service),
+            "Services": watch(
+                Collection("/api/v1/services"), StoredService, self._apply_service, may_delay=True
+            ),
             "Namespaces": watch(
                 Collection("/api/v1/namespaces", metadata_only=True), Namespace, self._apply_namespace
             ),
@@ -81,8 +95,8 @@ class ClusterSource:
                 StoredPolicy,
                 self.policies.apply_policy,
                 watch_seconds,
-                partial(self._show_current, policies),
-                self._serves_policies,
+                on_current=partial(self._show_current, policies),
+                is_served=self._serves_policies,
             ),
         }
 
@@ -163,7 +177,8 @@ class ClusterSource:
             with self._table.editing(namespace) as tenant:
                 tenant.routes[name] = unreadable_route(stored.metadata, stored.cause)
         elif not known or known.revision != _revision(stored):
-            route = await offload(partial(_compile, stored), if_=len(stored.spec) > LARGE_JSON_BYTES)
+            is_large, share = len(stored.spec) > LARGE_JSON_BYTES, self._budgets.of(namespace).loop
+            route = await offload(partial(_compile, stored), if_=is_large, charge=share.charge)
             with self._table.editing(namespace) as tenant:
                 tenant.routes[name] = route
         self._note_status(key, stored)
@@ -188,8 +203,7 @@ class ClusterSource:
             service: ServiceSpec | Fault | None = Fault("ServiceUnsupported", message)
         else:
             service = stored.needed() if stored else None
-        tenant = self._table.tenants.get(namespace)
-        if (tenant.services.get(name) if tenant else None) == service:
+        if self._table.stored_service(namespace, name) == service:
             return
         with self._table.editing(namespace) as tenant:
             if service:

@@ -20,7 +20,8 @@ from proxy.routing.builtin import BUILT_IN
 from proxy.routing.faults import bypassed, too_many_routes, too_many_rules
 from proxy.routing.policy import Policy
 from proxy.routing.route import ISSUED, CASource, Fault, Route
-from proxy.routing.table import RouteTable, Tenant, Trust
+from proxy.routing.store import Tenant, Trust
+from proxy.routing.table import RouteTable
 from proxy.telemetry.metrics import Metrics
 from proxy.trust.bundles import trust_in
 from proxy.trust.overlap import succeeding
@@ -65,10 +66,12 @@ class FileSource:
             new = contents.tenants.get(namespace, Tenant())
             with table.editing(namespace) as tenant:
                 tenant.routes, tenant.services = new.routes, new.services
+                # An issued Secret lists its earlier CAs itself, so it has no overlap.
                 tenant.trust = {
-                    source: succeeding(tenant.trust.get(source), read) for source, read in new.trust.items()
+                    source: read if source is ISSUED else succeeding(tenant.trust.get(source, Trust()), read)
+                    for source, read in new.trust.items()
                 }
-                tenant.terminating, tenant.issued = new.terminating, new.issued
+                tenant.terminating = new.terminating
 
         routes = [route for tenant in table.tenants.values() for route in tenant.routes.values()]
         faults = {route: fault for route in routes if (fault := self._fault(route))}
@@ -116,7 +119,7 @@ class _Contents:
                 tenant.trust[source] = self._trust(namespace, source)
         targets = [route.target for tenant in self.tenants.values() for route in tenant.routes.values()]
         for namespace in {target.namespace for target in targets if target.ca is ISSUED}:
-            self.tenants[namespace].issued = self._issued(namespace)
+            self.tenants[namespace].trust[ISSUED] = self._issued(namespace)
 
     def _add_route(self, document: Document) -> None:
         route, problems = read_route(document)

@@ -71,6 +71,14 @@ class BackendSecret(Object, kw_only=True):
         """Whether the proxy made it."""
         return self.type == TYPE and self.metadata.annotations.issued_for == self.metadata.namespace
 
+    def fingerprint(self) -> int:
+        """It changes with all that `read` looks at, and not with labels or annotations."""
+        return hash((self.metadata.creation_timestamp, self.data.ca, self.data.certificate, self.data.key))
+
+    def cas(self) -> CAs:
+        blocks = tls.split((self.data.ca or b"")[: MAX_CAS * _MAX_CA_BYTES])[:MAX_CAS]
+        return tuple(dict.fromkeys(pem for pem in blocks if len(pem) <= _MAX_CA_BYTES and _parsed(pem)))
+
 
 class Leaf(NamedTuple):
     expiry: datetime
@@ -91,11 +99,10 @@ class Contents(NamedTuple):
 
 
 def read(secret: BackendSecret, now: datetime) -> Contents:
-    blocks = tls.split((secret.data.ca or b"")[: MAX_CAS * _MAX_CA_BYTES])[:MAX_CAS]
-    cas = {pem: parsed for pem in blocks if len(pem) <= _MAX_CA_BYTES and (parsed := _parsed(pem))}
+    cas = secret.cas()
     with suppress(*UNREADABLE, ChainError):
-        return Contents(tuple(cas), _leaf(secret, cas, now))
-    return Contents(tuple(cas))
+        return Contents(cas, _leaf(secret, cas, now))
+    return Contents(cas)
 
 
 def merged(newer: Iterable[bytes], older: Iterable[bytes]) -> CAs:
@@ -138,12 +145,12 @@ def _listed(hosts: Collection[str]) -> list[str]:
     return sorted(hosts)[:MAX_NAMES]
 
 
-def _leaf(secret: BackendSecret, cas: dict[bytes, x509.Certificate], now: datetime) -> Leaf | None:
+def _leaf(secret: BackendSecret, cas: CAs, now: datetime) -> Leaf | None:
     pem, key = secret.data.certificate or b"", secret.data.key or b""
     if len(pem) > _MAX_CERTIFICATE_BYTES or len(key) > _MAX_KEY_BYTES or not (leaf := _parsed(pem)):
         return None
     with warnings.catch_warnings(action="ignore"):
-        issuer = next((each for each, ca in cas.items() if ca.subject == leaf.issuer), b"")
+        issuer = next((each for each in cas if (ca := _parsed(each)) and ca.subject == leaf.issuer), b"")
         presented = [leaf.public_bytes(serialization.Encoding.DER)]
         verify(presented, issuer, f"any-service.{secret.metadata.namespace}.svc", now)
         if serialization.load_pem_private_key(key, password=None).public_key() != leaf.public_key():

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import lru_cache
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -9,7 +10,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from proxy.certs import tls
 from proxy.model.route import MAX_CA_BYTES
 from proxy.routing.route import CASource, Fault
-from proxy.routing.table import Trust
+from proxy.routing.store import Trust
 
 # What `cryptography` raises for a malformed certificate. It decodes most fields at their first use.
 UNREADABLE = (
@@ -35,6 +36,7 @@ def certificates(bundle: bytes) -> Iterator[x509.Certificate]:
         yield certificate
 
 
+@lru_cache(maxsize=64)  # The guard, status and each poll ask again, and routes often share a CA.
 def ca_problem(ca: bytes) -> str | None:
     """Why these bytes cannot be trusted as a CA, if they cannot."""
     if len(ca) > MAX_CA_BYTES:
@@ -44,20 +46,18 @@ def ca_problem(ca: bytes) -> str | None:
     return "holds a damaged PEM certificate" if tls.split(ca) else "holds no PEM certificate"
 
 
-def trust_in(
-    contents: dict[str, bytes] | None, namespace: str, source: CASource, known: bytes | None = None
-) -> Trust:
-    """`contents` is None if the object does not exist. `known` is the last good CA, which a fault keeps."""
+def trust_in(contents: dict[str, bytes] | None, namespace: str, source: CASource) -> Trust:
+    """`contents` is None if the object does not exist."""
     holder = f"{source.kind} {namespace}/{source.name}"
     if contents is None:
         message = f"{holder} does not exist; create it, or correct spec.backend.caFrom"
-        return Trust(known, Fault("CANotFound", message))
+        return Trust(fault=Fault("CANotFound", message))
     if source.key not in contents:
         keys = sorted(contents)[:16]
         message = f"{holder} has no key {source.key}; set spec.backend.caFrom.key to one of {keys}"
-        return Trust(known, Fault("CANotFound", message))
+        return Trust(fault=Fault("CANotFound", message))
     ca = tls.certificates_in(contents[source.key])
     if problem := ca_problem(ca):
         message = f"key {source.key} of {holder} {problem}; put the backend's CA there"
-        return Trust(known, Fault("CAInvalid", message))
+        return Trust(fault=Fault("CAInvalid", message))
     return Trust(ca)

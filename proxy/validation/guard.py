@@ -11,6 +11,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -119,18 +120,11 @@ class Guard:
     async def _examine_at_its_cost(self, request: Request) -> _Examined | None:
         """A route of a megabyte takes a good part of a second to read, so a large one goes to a thread."""
         policy, discovery = self._table.policy.only(request.namespace), self._table.discovery
-        if len(request.object) + len(request.old_object) <= LARGE_JSON_BYTES:
-            return _examine(request, policy, discovery)
-        loop, share = asyncio.get_running_loop(), self._budgets.of(request.namespace).loop
-
-        def examine() -> _Examined | None:
-            started = time.thread_time()
-            try:
-                return _examine(request, policy, discovery)
-            finally:  # Also if the writer has stopped waiting.
-                loop.call_soon_threadsafe(share.charge, time.thread_time() - started)
-
-        return await offload(examine, if_=True)
+        return await offload(
+            partial(_examine, request, policy, discovery),
+            if_=len(request.object) + len(request.old_object) > LARGE_JSON_BYTES,
+            charge=self._budgets.of(request.namespace).loop.charge,
+        )
 
     async def _check(self, request: Request, verdict: Verdict) -> None:
         if (examined := await self._examine_at_its_cost(request)) is None:

@@ -1,23 +1,14 @@
 """What a tenant can see without the proxy's log: conditions and Events."""
 
-import asyncio
 import base64
 import shlex
-import time
-from unittest import mock
 
 import pytest
 
-from proxy.kube.api import API, connect
-from proxy.routing.policy import Policy
-from proxy.routing.table import RouteTable
-from proxy.trust import ca_from
-from proxy.trust.bundles import trust_in
 from tests.support.certificates import identity
 from tests.support.definitions import define_orders, order, version
 from tests.support.installation import conditions_of, wait_for_reason
 from tests.support.manifests import BACKEND_PORT, config_map, rule, service, unique, webhook
-from tests.support.routes import BACKEND, compiled
 from tests.support.waiting import eventually
 
 
@@ -152,41 +143,3 @@ def test_a_status_that_somebody_overwrote_is_put_right(tenant):
     tenant.route(validating=[webhook("/allow")])
     tenant.api.patch(f"{tenant.routes}/route/status", {"status": {"conditions": []}}).ok()
     assert conditions_of(tenant.wait_for())["Ready"]["reason"] == "Ready"
-
-
-def test_a_ca_object_is_parsed_once_for_each_change_and_large_ones_wait_their_turn(tenant, monkeypatch):
-    """Parsing holds every namespace's reviews up, and an unusable object is read again every second."""
-    parsed, reasons = [], set()
-
-    def slowly(contents, namespace, source, known):
-        parsed.append(source.name)
-        until = time.thread_time() + 0.12  # Over the share's burst.
-        while time.thread_time() < until:
-            pass
-        return trust_in(contents, namespace, source, known)
-
-    async def read_two_objects():
-        table = RouteTable(Policy())
-        async with connect(tenant.plane.admin_kubeconfig) as api:
-            reader = ca_from.CAFromController(api, table, "webhook-proxy")
-            reading = asyncio.create_task(reader.run())
-            await reader.attempted.wait()
-            with table.editing(tenant.namespace) as held:
-                for name in "ab":
-                    backend = {**BACKEND, "caFrom": {"kind": "ConfigMap", "name": name}}
-                    held.routes[name] = compiled(tenant.namespace, name, backend=backend)
-            while len(reads()) < 6 or len(parsed) < 2:
-                reasons.update(trust.fault.reason for trust in held.trust.values())
-                await asyncio.sleep(0.05)
-            reading.cancel()
-
-    def reads():
-        return [call for call in get.call_args_list if "/configmaps/" in call.args[1]]
-
-    for name in "ab":
-        tenant.create(config_map(name, data={"ca.crt": "no certificate"})).ok()
-    monkeypatch.setattr(ca_from, "trust_in", slowly)
-    with mock.patch.object(API, "get", autospec=True, side_effect=API.get) as get:
-        asyncio.run(read_two_objects())
-    assert sorted(parsed) == ["a", "b"]
-    assert reasons == {"CAInvalid", "Pending"}

@@ -6,12 +6,14 @@ import time
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from proxy.certs import pki
 from proxy.controllers import issuing as controller
 from proxy.routing.route import Fault
+from proxy.trust import backend_secret, overlap
 from proxy.trust import issued as trust
 from tests.support import manifests
 from tests.support.clock import on_fake_clock, until
@@ -182,7 +184,7 @@ async def test_a_replica_whose_watch_is_behind_reads_the_secret_after_a_certific
         old, new = it.secret, issued_earlier(TEAM, days=0)
         it.cluster.objects["secrets", TEAM, NAME] = new  # No watch hears of it.
         before, route = len(it.cluster.requests), replica.table.routes(TEAM)["route"]
-        await asyncio.gather(*(replica.table.reread_ca(route) for _ in range(50)))
+        await asyncio.gather(*(replica.table.resolve_again(route) for _ in range(50)))
         assert trusts(replica, new)
         assert trusts(replica, old)
         assert [each.resource for each in it.cluster.requests[before:]].count("secrets") == 1
@@ -230,7 +232,7 @@ async def test_something_that_deletes_each_secret_slows_the_writes_and_is_report
             await asyncio.sleep(0.1)
             reasons.add(it.cluster.reason(TEAM))
         assert "SecretContested" in reasons
-        assert len(it.writes) <= controller.BURST + 60 / controller.PACE_SECONDS + 2
+        assert len(it.writes) <= (200 + 60 * 5) / controller.WRITE_COST + 2  # The budget of a minute.
         await it.reaches("Ready")
 
 
@@ -362,3 +364,45 @@ async def test_a_namespace_that_is_being_deleted_gets_no_new_secret():
         it.cluster.delete("secrets", NAME, TEAM)
         await asyncio.sleep(30)
         assert len(it.writes) == 1
+
+
+@on_fake_clock
+async def test_the_certificate_is_read_again_only_when_it_changes():
+    async with scene() as it:
+        replica = await it.ready()
+        with mock.patch.object(backend_secret, "read", wraps=backend_secret.read) as read:
+            for number in range(10):
+                metadata = it.secret["metadata"] | {"labels": {"edit": str(number)}}
+                it.cluster.put("secrets", it.secret | {"metadata": metadata})
+                await asyncio.sleep(1)
+            assert read.call_count == 0
+            fresh = it.store(issued_earlier(TEAM, days=0))
+            await until(lambda: trusts(replica, fresh))
+            assert read.call_count == 1
+
+
+@on_fake_clock
+async def test_a_namespace_in_debt_has_only_the_last_of_its_secrets_read():
+    async with scene() as it:
+        replica = await it.ready()
+        secrets = [issued_earlier(TEAM, days=0) for _ in range(10)]
+        replica.budgets.of(TEAM).loop.charge(2)
+        with mock.patch.object(backend_secret, "read", wraps=backend_secret.read) as read:
+            for each in secrets:
+                it.store(each)
+            assert await until(lambda: trusts(replica, secrets[-1])) > 3
+            assert read.call_count == 1
+
+
+@on_fake_clock
+async def test_the_cas_of_a_secret_that_lost_its_route_are_forgotten_after_a_day(monkeypatch):
+    monkeypatch.setattr(overlap, "ISSUED_SECONDS", 100)
+    async with scene() as it:
+        replica = await it.ready()
+        old, expiry = it.secret, asyncio.create_task(overlap.Overlap(replica.table).run())
+        it.cluster.delete("webhookroutes", "route", TEAM)
+        assert await until(lambda: not replica.table.tenants[TEAM].trust, within=200) > 100
+        it.route()
+        await it.renewed(old)
+        assert not trusts(replica, old)
+        expiry.cancel()

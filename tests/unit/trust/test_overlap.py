@@ -1,7 +1,7 @@
 import base64
 
 from proxy.routing.route import Fault
-from proxy.routing.table import Trust
+from proxy.routing.store import Trust
 from proxy.trust.overlap import MAX_PREVIOUS, MAX_PREVIOUS_BYTES, succeeding
 
 
@@ -13,7 +13,7 @@ A, B, C = pem(b"a"), pem(b"b"), pem(b"c")
 
 
 def previous_after(*reads):
-    trust = None
+    trust = Trust()
     for read in reads:
         trust = succeeding(trust, read if isinstance(read, Trust) else Trust(read))
     return [each.certificate for each in trust.previous]
@@ -31,7 +31,7 @@ def test_a_ca_that_is_only_taken_out_of_a_bundle_is_not_kept():
 
 
 def test_a_fault_between_two_reads_changes_nothing():
-    assert previous_after(A, B, Trust(B, Fault("CANotFound", "")), C) == [B, A]
+    assert previous_after(A, B, Trust(None, Fault("CANotFound", "")), C) == [B, A]
 
 
 def test_reading_the_same_again_does_not_prolong_the_overlap():
