@@ -56,20 +56,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_output_file,
         help="with --rewrite: write here what only a cluster administrator can apply",
     )
-    parser.add_argument(
+    holders = parser.add_mutually_exclusive_group()
+    holders.add_argument(
         "--tenant",
         metavar="KIND/NAME",
         type=_tenant,
         action="append",
         default=[],
-        help="with --rewrite: grant rights to this User, Group or ServiceAccount, and not to every admin",
+        help="with --rewrite: the User, Group or ServiceAccount that gets the tenant's rights",
+    )
+    holders.add_argument(
+        "--aggregate-to-admin",
+        action="store_true",
+        help="with --rewrite: give those rights to the admin of every namespace",
     )
     parser.set_defaults(refuse=parser.error)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if not arguments.rewrite and (arguments.admin_output or arguments.tenant):
-        arguments.refuse("--admin-output and --tenant need --rewrite")
+    if not arguments.rewrite and (arguments.admin_output or arguments.tenant or arguments.aggregate_to_admin):
+        arguments.refuse("--admin-output, --tenant and --aggregate-to-admin need --rewrite")
     ca = ISSUED if arguments.issue_certificate else arguments.ca_from
     source = Source(inputs.file_names(arguments), arguments.crds, arguments.kubeconfig)
     destination = Destination(
@@ -78,7 +84,9 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.rewrite:
         from proxy.tools.importer.rewrite.command import print_stream  # A plain import need not load it.
 
-        print_stream(source, destination, arguments.admin_output, arguments.tenant)
+        print_stream(
+            source, destination, arguments.admin_output, arguments.tenant, arguments.aggregate_to_admin
+        )
     else:
         print_routes(source, destination)
     return 0

@@ -51,7 +51,7 @@ class Desk:
             "HOME": str(self.directory),
             "KUBECONFIG": str(kubeconfig or self.kubeconfig),
         }
-        command = ["sh", "-ec", script.replace("team-a", self.tenant.namespace)]
+        command = ["sh", "-ec", script.replace("team-a", self.tenant.namespace).replace("alice", self.user)]
         done = subprocess.run(
             command,
             cwd=self.directory,
@@ -65,7 +65,7 @@ class Desk:
         return done
 
     def have_the_administrator_apply(self, resource):
-        """Returns once the grants, which are aggregated, and the CRD of `resource` are in force."""
+        """Returns once the rights and the CRD of `resource` are in force."""
         self.run(recipe("With kubectl")[1], self.tenant.plane.admin_kubeconfig)
         plural, group = resource.split(".", 1)
         client = self.tenant.plane.client(user=self.user)
@@ -99,10 +99,7 @@ def test_an_admin_installs_an_operator_whose_webhook_then_decides(desk, tenant):
     shutil.copy(MILL / "install.yaml", desk.directory)
     rewrite, _, apply = recipe("With kubectl")
     desk.run(rewrite)
-    labelled = namespace(tenant.namespace, {"set-by": "the-administrator"})
-    tenant.plane.kubectl("apply", "-f", "-", stdin=to_yaml([labelled]))
     desk.have_the_administrator_apply("sacks.mill.example")
-    assert "set-by" in tenant.api.get(f"/api/v1/namespaces/{tenant.namespace}").ok()["metadata"]["labels"]
     eventually(lambda: desk.may(desk.user, "update", "loaves.bakery.example"))
     desk.run(apply)
 
@@ -130,14 +127,37 @@ def test_an_admin_installs_an_operator_whose_webhook_then_decides(desk, tenant):
         backend.stop()
 
 
-def test_with_a_named_tenant_no_other_admin_gains_a_right(desk, tenant, new_tenant):
+@pytest.mark.parametrize("how", ["--server-side", "--server-side=false"])
+def test_the_administrators_file_leaves_the_namespace_as_it_is(desk, tenant, how):
+    level = {"pod-security.kubernetes.io/enforce": "restricted"}
+    tenant.plane.kubectl("apply", how, "-f", "-", stdin=to_yaml([namespace(tenant.namespace, level)]))
+    before = tenant.api.get(f"/api/v1/namespaces/{tenant.namespace}").ok()
+    file = desk.directory / "admin.yaml"
+    run("import", MILL / "install.yaml", "-n", tenant.namespace, "--rewrite", "--admin-output", file)
+    for command in (["apply", how], ["delete", "--wait=false"]):
+        tenant.plane.kubectl(*command, "-f", file)
+        assert tenant.api.get(f"/api/v1/namespaces/{tenant.namespace}").ok() == before
+
+
+def test_another_namespaces_admin_gains_a_right_only_if_a_flag_asks(desk, tenant, new_tenant):
     other = new_tenant()
     admin_kubeconfig(other)
-    flags = ("--tenant", f"User/{desk.user}", "--admin-output", desk.directory / "admin.yaml")
-    result = run("import", MILL / "install.yaml", "-n", tenant.namespace, "--rewrite", *flags)
-    desk.have_the_administrator_apply("sacks.mill.example")
-    tenant.plane.kubectl("apply", "-f", "-", stdin=result.out, kubeconfig=desk.kubeconfig)
-    assert not desk.may(f"admin-of-{other.namespace}", "get", "sacks.mill.example", other.namespace)
+    file, resources = desk.directory / "admin.yaml", ("sacks.mill.example", "loaves.bakery.example")
+
+    def granted(namespace, *flags):
+        command = ("import", MILL / "install.yaml", "-n", tenant.namespace, "--rewrite", *flags)
+        assert run(*command, "--admin-output", file).status == 0
+        tenant.plane.kubectl("apply", "--server-side", "-f", file)
+        return lambda: [desk.may(f"admin-of-{namespace}", "create", each, namespace) for each in resources]
+
+    others = granted(other.namespace)
+    own = granted(tenant.namespace, "--tenant", f"User/{desk.user}")
+    eventually(lambda: all(own()))
+    roles = tenant.api.get(f"/apis/{RBAC}/v1/clusterroles").ok()["items"]
+    assert not [each for each in roles if "mill.example" in str(each["rules"])]  # None is yet to aggregate.
+    assert not any(others())
+    others = granted(other.namespace, "--aggregate-to-admin")
+    eventually(lambda: all(others()))
 
 
 @pytest.mark.parametrize(("version", "program"), [(3, "helm3"), (4, "helm")])

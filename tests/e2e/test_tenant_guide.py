@@ -28,7 +28,9 @@ class Reader:
 
     def __init__(self, tenant, directory):
         self.directory = directory
-        self._guide = GUIDE.replace("team-a", tenant.namespace)
+        self._guide = GUIDE.replace("team-a", tenant.namespace).replace(
+            "alice", f"admin-of-{tenant.namespace}"
+        )
         self._environment = {
             "PATH": f"{Path(tool('kubectl')).parent}:{COMMAND.parent}:{os.environ['PATH']}",
             "HOME": str(directory),

@@ -41,13 +41,9 @@ def test_each_object_goes_to_whoever_can_apply_it(mill):
     ]
     assert {each["metadata"]["namespace"] for each in mill.tenant} == {"team-a"}
     assert [each["kind"] for each in mill.admin] == [
-        *("Namespace", "ClusterRole", "ClusterRole", "Role", "RoleBinding", "ResourceQuota"),
+        *("Role", "Role", "Role", "RoleBinding", "ResourceQuota"),
         *["CustomResourceDefinition"] * 2,
     ]
-    assert mill.admin[0]["metadata"] == {
-        "name": "team-a",
-        "labels": {"kubernetes.io/metadata.name": "team-a"},
-    }
     assert {each["metadata"].get("namespace") for each in mill.admin} == {None, "team-a"}
     assert "priorityClassName" not in pod_of(mill.one("Deployment"))
     assert run("check", stdin=mill.result.out).status == 0
@@ -63,20 +59,25 @@ def test_whatever_is_dropped_or_narrowed_has_a_note(mill):
 
 def test_the_summary_names_every_grant_and_its_holder(mill):
     for sentence in (
-        "EVERY namespace, in that namespace, to use the CRDs: read, write: sacks.mill.example It grants",
+        "Bind the tenant to it, in team-a, to use the CRDs: read, write: sacks.mill.example It binds nobody",
         "routes: get, create, update, delete: loaves.bakery.example update: sacks.mill.example/status",
         "It grants ServiceAccount team-a/mill, in team-a only:",
         "Caution: whoever writes pods/status",
-        "instead: kubectl apply --server-side -f FILE -l '!kubernetes.io/metadata.name'",
+        "kubectl apply --server-side -f FILE Namespace team-a must exist.",
         "in team-a: ResourceQuota mill",
         "{crd: sacks.mill.example, defaultNamespace: team-a}",
     ):
         assert sentence in mill.summary
 
 
+def test_a_file_with_nothing_for_the_administrator_says_so():
+    split = Split(*served())
+    assert (split.admin, split.summary[:26]) == ([], "There is nothing to apply.")
+
+
 def test_a_name_cannot_break_out_of_the_summary():
     split = Split(manifest("v1", "LimitRange", "a\n---\nkind: ClusterRoleBinding\u2028b: \x1b[2J"))
-    assert [each["kind"] for each in split.admin] == ["Namespace", "LimitRange"]
+    assert [each["kind"] for each in split.admin] == ["LimitRange"]
     assert "\x1b" not in split.admin_text + split.result.err
 
 
@@ -297,5 +298,5 @@ def test_a_job_that_writes_through_a_built_in_role_stays(built_in, kept):
 )
 def test_an_empty_configuration_and_a_constraint_are_dropped_with_a_note(body):
     split = Split(body)
-    assert (split.tenant, names_in(split.admin)) == ([], ["Namespace team-a"])
+    assert (split.tenant, names_in(split.admin)) == ([], [])
     assert body["kind"] in split.notes("dropped")

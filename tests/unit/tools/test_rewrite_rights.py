@@ -50,7 +50,7 @@ def test_every_right_becomes_those_that_do_not_lift_the_tenants_limits(stream):
 )
 def test_a_role_with_nothing_to_grant_goes_with_its_binding(refused):
     split = split_of(role(refused), binding())
-    assert (names_in(split.tenant), names_in(split.admin)) == (["Deployment shop"], ["Namespace team-a"])
+    assert (names_in(split.tenant), names_in(split.admin)) == (["Deployment shop"], [])
     assert "dropped: ClusterRoleBinding shop" in split.notes("dropped")
 
 
@@ -101,13 +101,13 @@ def test_a_route_never_earns_admin_a_right_on_kubernetes_own_resources():
     split = Split(*served(*rules, rule("bills", groups="other.example")))
     kept = split.one("WebhookRoute")["spec"]["validating"][0]["rules"]
     assert kept == [rule("pods"), rule("bills", groups="other.example")]
-    assert rights_in(split.admin, "ClusterRole") == {"get other.example/bills", "create other.example/bills"}
-    assert "bills.other.example: every namespace's admin is granted" in split.notes("check")
+    assert rights_in(split.admin) == {"get other.example/bills", "create other.example/bills"}
+    assert "bills.other.example: the administrator's file gives nobody" in split.notes("check")
 
 
 def test_a_named_tenant_gets_a_role_in_its_namespace_and_nothing_is_aggregated():
     split = Split(ORDERS, flags=["--tenant=group/shop", "--tenant=ServiceAccount/ci"])
-    _, its_role, its_binding, _ = split.admin
+    its_role, its_binding, _ = split.admin
     assert "create shop.example/orders" in rights_in([its_role])
     assert its_binding["subjects"] == [
         {"kind": "Group", "name": "shop", "apiGroup": RBAC},
@@ -115,9 +115,16 @@ def test_a_named_tenant_gets_a_role_in_its_namespace_and_nothing_is_aggregated()
     ]
 
 
+def test_aggregation_is_asked_for_by_a_flag_and_named_in_the_summary():
+    split = Split(ORDERS, flags=["--aggregate-to-admin"])
+    assert split.admin[0]["metadata"]["labels"] == {f"{RBAC}/aggregate-to-admin": "true"}
+    assert "create shop.example/orders" in rights_in(split.admin, "ClusterRole")
+    assert "It grants the admin of EVERY namespace" in split.summary
+
+
 def test_two_operators_of_one_group_do_not_replace_each_others_role():
     first, second = (Split(definition(f"{each}.shop.example")).admin for each in ("orders", "bills"))
-    assert names_in(first, "ClusterRole") != names_in(second, "ClusterRole")
+    assert names_in(first, "Role") != names_in(second, "Role")
 
 
 def test_the_use_of_a_security_context_constraint_is_withheld():

@@ -8,11 +8,10 @@ from proxy.manifests.documents import Document, one_line
 from proxy.manifests.objects import served_by
 from proxy.manifests.yaml_syntax import to_yaml
 from proxy.model.discovery import qualified
-from proxy.model.names import NAME_LABEL
 from proxy.routing.builtin import BUILT_IN
 from proxy.tools.importer.notes import listing
 from proxy.tools.importer.rewrite.conversion import points_at_proxy
-from proxy.tools.importer.rewrite.grants import Grant
+from proxy.tools.importer.rewrite.grants import AddedRole
 from proxy.tools.importer.rewrite.objects import subject
 
 _WIDTH = 100
@@ -33,14 +32,12 @@ class AdminFile(NamedTuple):
     namespace: str
     definitions: list[Document]
     objects: list[Document]
-    grants: list[Grant]
+    roles: list[AddedRole]
 
     def manifests(self) -> list[dict[str, Any]]:
-        # Every namespace has this label anyway. Here it lets a selector leave the Namespace out.
-        metadata = {"name": self.namespace, "labels": {NAME_LABEL: self.namespace}}
+        """There is no Namespace among them. Applying one would remove the labels that it was given before."""
         return [
-            {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata},
-            *(manifest for grant in self.grants for manifest in grant.manifests(self.namespace)),
+            *(manifest for role in self.roles for manifest in role.manifests(self.namespace)),
             *(each.body for each in (*self.objects, *self.definitions)),
         ]
 
@@ -48,15 +45,12 @@ class AdminFile(NamedTuple):
         return "".join(map(_comment, self._summary())) + to_yaml(self.manifests())
 
     def _summary(self) -> Iterator[str]:
+        if not self.manifests():
+            yield f"There is nothing to apply. Namespace {self.namespace} can install its part alone."
+            return
         yield f"A cluster administrator applies this before namespace {self.namespace} installs its part:"
         yield "  kubectl apply --server-side -f FILE"
-        yield ""
-        yield (
-            f"It creates namespace {self.namespace}. Caution: if that exists, kubectl removes the labels and "
-            "annotations that were applied to it earlier, such as its Pod Security level. "
-            "Leave the Namespace out instead:"
-        )
-        yield f"  kubectl apply --server-side -f FILE -l '!{NAME_LABEL}'"
+        yield f"Namespace {self.namespace} must exist. This file neither creates nor changes it."
         if self.definitions:
             yield ""
             yield "It defines these CRDs for the whole cluster, and replaces any of the same name:"
@@ -72,11 +66,11 @@ class AdminFile(NamedTuple):
             yield ""
             yield f"It creates or replaces, in {self.namespace}: {listing(map(subject, self.objects))}"
             yield from _cautions(qualified(e.group, BUILT_IN.plural(e.group, e.kind)) for e in self.objects)
-        for grant in self.grants:
-            yield from self._granted(grant)
-        if not self.grants:
+        for role in self.roles:
+            yield from self._granted(role)
+        if not self.roles:
             yield "It grants no rights."
-        if any(each.is_in(self.namespace) for grant in self.grants for each in grant.subjects):
+        if any(each.is_in(self.namespace) for role in self.roles for each in role.subjects):
             yield ""
             yield f"Whoever can run Pods in {self.namespace} can use the rights of its ServiceAccounts."
         if converted := [each.name for each in self.definitions if points_at_proxy(each)]:
@@ -88,15 +82,17 @@ class AdminFile(NamedTuple):
             yield "  conversion:"
             yield from (f"  - {{crd: {crd}, defaultNamespace: {self.namespace}}}" for crd in converted)
 
-    def _granted(self, grant: Grant) -> Iterator[str]:
+    def _granted(self, role: AddedRole) -> Iterator[str]:
         yield ""
-        purpose = f", {grant.purpose}" if grant.purpose else ""
-        if grant.subjects:
-            yield f"It grants {listing(map(str, grant.subjects))}, in {self.namespace} only{purpose}:"
-        else:
+        purpose = f", {role.purpose}" if role.purpose else ""
+        if role.aggregated:
             yield f"It grants the admin of EVERY namespace, in that namespace{purpose}:"
-        yield from (f"  {line}" for line in grant.lines())
-        yield from _cautions(qualified(e.group, e.resource) for e in grant.permissions if e.writes)
+        elif role.subjects:
+            yield f"It grants {listing(map(str, role.subjects))}, in {self.namespace} only{purpose}:"
+        else:
+            yield f"It binds nobody to Role {role.name}. Bind the tenant to it, in {self.namespace}{purpose}:"
+        yield from (f"  {line}" for line in role.lines())
+        yield from _cautions(qualified(e.group, e.resource) for e in role.permissions if e.writes)
 
 
 def _cautions(written: Iterable[str]) -> Iterator[str]:

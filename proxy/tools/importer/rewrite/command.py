@@ -18,7 +18,11 @@ from proxy.tools.importer.rewrite.split import rewrite
 
 
 def print_stream(
-    source: Source, destination: Destination, admin_output: Path | None, tenants: list[tuple[str, str]]
+    source: Source,
+    destination: Destination,
+    admin_output: Path | None,
+    tenants: list[tuple[str, str]],
+    aggregate: bool,
 ) -> None:
     """`tenants` are the kinds and names of those who apply the stream, if they are known."""
     namespace = destination.namespace
@@ -31,7 +35,7 @@ def print_stream(
             raise CommandError(f"{admin_output} is also an input; choose another --admin-output")
         defined = frozenset(each.group for each in served_by(documents))
         catalog = replace(catalog, for_tenant=True, defined_groups=defined)
-        rewritten = rewrite(documents, destination, subjects, catalog)
+        rewritten = rewrite(documents, destination, catalog, subjects, aggregate)
     print_notes(rewritten.notes)
     require_room(rewritten.imported, destination, catalog)
 

@@ -14,9 +14,6 @@ from proxy.tools.importer.routes import RBAC, binding_manifest, role_manifest
 from proxy.tools.importer.rules import Catalog
 from proxy.validation.rights import Right
 
-TO_USE = "to use the CRDs"
-TO_APPLY = "to apply the tenant's objects and routes"
-
 
 class Subject(NamedTuple):
     kind: str
@@ -34,22 +31,23 @@ class Subject(NamedTuple):
         return {"kind": self.kind, "name": self.name, **home}
 
 
-class Grant(NamedTuple):
-    """A Role with its binding. With no subjects, a ClusterRole that is aggregated into `admin`."""
+class AddedRole(NamedTuple):
+    """A Role in the administrator's file, and its binding if it has subjects."""
 
     name: str
     subjects: list[Subject]
     permissions: set[Permission]
     purpose: str = ""
+    aggregated: bool = False  # Then it is a ClusterRole that becomes part of `admin`, in every namespace.
 
     def manifests(self, namespace: str) -> list[dict[str, Any]]:
         rules = as_rules(self.permissions)
-        if not self.subjects:
+        if self.aggregated:
             metadata: dict[str, Any] = {"name": self.name, "labels": {f"{RBAC}/aggregate-to-admin": "true"}}
             return [role_manifest(metadata, rules) | {"kind": "ClusterRole"}]
         metadata = {"name": self.name, "namespace": namespace}
-        subjects = [each.manifest() for each in self.subjects]
-        return [role_manifest(metadata, rules), binding_manifest(metadata, "Role", self.name, subjects)]
+        binding = binding_manifest(metadata, "Role", self.name, [each.manifest() for each in self.subjects])
+        return [role_manifest(metadata, rules), *([binding] if self.subjects else [])]
 
     def lines(self) -> Iterator[str]:
         """Its rules in words."""
@@ -62,17 +60,14 @@ class Grant(NamedTuple):
             yield f"{verbs}: {targets}{only}"
 
 
-class Needs(NamedTuple):
-    """What the tenant must be able to do."""
+def tenant_permissions(
+    definitions: list[Document], objects: list[Document], rights: Iterable[Right], catalog: Catalog
+) -> dict[str, set[Permission]]:
+    """By purpose, what the tenant needs to use these CRDs, to apply these objects and to pass the guard.
 
-    definitions: list[Document]  # Use these CRDs' resources,
-    objects: list[Document]  # apply these,
-    rights: Iterable[Right]  # and pass the guard.
-
-
-def tenant_grants(needs: Needs, tenants: list[Subject], namespace: str, catalog: Catalog) -> list[Grant]:
-    """On custom resources only: Kubernetes' own stay as the built-in role has them."""
-    served = [each for each in served_by(needs.definitions) if each.namespaced and is_custom(each.group)]
+    Only custom resources count. The rights on Kubernetes' own stay as the built-in role has them.
+    """
+    served = [each for each in served_by(definitions) if each.namespaced and is_custom(each.group)]
     own = {Permission(each.group, each.resource, verb) for each in served for verb in READ + WRITE}
     own |= {
         Permission(each.group, f"{each.resource}/scale", verb)
@@ -82,23 +77,18 @@ def tenant_grants(needs: Needs, tenants: list[Subject], namespace: str, catalog:
     }
     needed = {
         Permission(each.group, catalog.discovery.plural(each.group, each.kind), verb)
-        for each in needs.objects
+        for each in objects
         for verb in (*READ, "create", "update", "patch", "delete")
     }
     needed |= {
         Permission(right.group, f"{right.resource}/{right.subresource}".removesuffix("/"), right.verb)
-        for right in needs.rights
+        for right in rights
     }
     further = {each for each in needed if is_custom(each.group)} - own
-    purposes = {TO_USE: own, TO_APPLY: further}
-    return [
-        Grant(_name(namespace, permissions), tenants, permissions, purpose)
-        for purpose, permissions in purposes.items()
-        if permissions
-    ]
+    return {"to use the CRDs": own, "to apply the tenant's objects and routes": further}
 
 
-def _name(namespace: str, permissions: set[Permission]) -> str:
-    """After its content, so that one import never takes away what another one granted."""
+def role_name(namespace: str, permissions: set[Permission]) -> str:
+    """A role is named after its rules, so that one import never takes away what another one granted."""
     digest = hashlib.sha256(repr(sorted(permissions)).encode()).hexdigest()[:8]
     return f"{names.PROXY}-import:{namespace}:{min(permissions).group}:{digest}"

@@ -23,7 +23,7 @@ from proxy.routing.selectors import selects, terms_of
 from proxy.tools.importer.admin import admin_may
 from proxy.tools.importer.notes import Level, Note, listing
 from proxy.tools.importer.rewrite.access import Access
-from proxy.tools.importer.rewrite.grants import Grant, Subject
+from proxy.tools.importer.rewrite.grants import AddedRole, Subject
 from proxy.tools.importer.rewrite.objects import is_hook, is_kind, namespace_of, subject
 from proxy.tools.importer.rewrite.permissions import Confined, PolicyRule, as_rules
 from proxy.tools.importer.rewrite.relocation import Relocation
@@ -78,7 +78,7 @@ class Roles:
     ) -> None:
         self._move, self._notes = move, notes
         self.manifests: list[dict[str, Any]] = []  # The tenant's.
-        self.grants: list[Grant] = []  # The administrator's.
+        self.added: list[AddedRole] = []  # The administrator's.
         self.access: defaultdict[str, Access] = defaultdict(Access)  # By ServiceAccount.
         self._taken: set[tuple[str, str]] = set()
         # Whatever already was in the right place has the first choice of names.
@@ -213,7 +213,7 @@ class Roles:
         if beyond := split.rules.kept - held:
             named = dict.fromkeys(each for _, subjects in split.bindings for each in subjects)
             if own := [each for each in named if each.is_in(here)]:
-                self.grants.append(Grant(f"{name}:granted", own, beyond))
+                self.added.append(AddedRole(f"{name}:granted", own, beyond))
                 self._note(
                     "changed", role, f"the administrator grants what admin lacks, as Role {name}:granted"
                 )

@@ -15,7 +15,7 @@ from proxy.tools.importer.rewrite.admin_file import AdminFile
 from proxy.tools.importer.rewrite.advice import advice, unknown_kinds
 from proxy.tools.importer.rewrite.conversion import converted_by_proxy
 from proxy.tools.importer.rewrite.exemption import exempt_backend, labels_of
-from proxy.tools.importer.rewrite.grants import TO_APPLY, Needs, Subject, tenant_grants
+from proxy.tools.importer.rewrite.grants import AddedRole, Subject, role_name, tenant_permissions
 from proxy.tools.importer.rewrite.jobs import without_futile_jobs
 from proxy.tools.importer.rewrite.mounts import with_issued_certificates
 from proxy.tools.importer.rewrite.objects import is_hook, namespace_of, subject
@@ -36,8 +36,13 @@ class Rewritten(NamedTuple):
 
 
 def rewrite(
-    documents: list[Document], destination: Destination, tenants: list[Subject], catalog: Catalog
+    documents: list[Document],
+    destination: Destination,
+    catalog: Catalog,
+    tenants: list[Subject],
+    aggregate: bool,
 ) -> Rewritten:
+    """`tenants` get the rights that the tenant needs. With `aggregate`, every namespace's admin does."""
     notes: list[Note] = []
     namespace, documents = destination.namespace, _latest(documents, notes)
     backends = _backend_namespaces(webhooks.find(documents, [])) - {destination.proxy_namespace}
@@ -67,20 +72,25 @@ def rewrite(
 
     routes = (Route(Metadata(), hooks=(each.hook,)) for each in entries)
     rights = [right for route in routes for right in rights_of(route, catalog.policy, catalog.discovery)]
-    grants = tenant_grants(Needs(placed.definitions, objects, rights), tenants, namespace, catalog)
+    added = [
+        AddedRole(role_name(namespace, permissions), tenants, permissions, purpose, aggregate)
+        for purpose, permissions in tenant_permissions(placed.definitions, objects, rights, catalog).items()
+        if permissions
+    ]
     admin_file = AdminFile(
         namespace,
         [converted_by_proxy(each, destination, notes) for each in placed.definitions],
         placed.administrator,
-        [*grants, *roles.grants],
+        [*added, *roles.added],
     )
     notes += [*imported.notes, *advice(objects, entries, roles.access, destination)]
     notes += unknown_kinds(objects, catalog.discovery)
-    for grant in grants:
-        if not tenants and grant.purpose == TO_APPLY:
-            resources = listing(qualified(each.group, each.resource) for each in grant.permissions)
-            advised = "every namespace's admin is granted rights on these; --tenant keeps that to this one"
-            notes.append(Note("check", resources, advised))
+    if added and not (tenants or aggregate):
+        resources = listing(
+            qualified(each.group, each.resource) for role in added for each in role.permissions
+        )
+        advised = "the administrator's file gives nobody your rights on these; name yourself with --tenant"
+        notes.append(Note("check", resources, advised))
     # Rights come before the Pods that use them, and routes after all that they could refuse.
     tenant = [*roles.manifests, *(each.body for each in objects), *imported.grants, *imported.routes]
     return Rewritten(tenant, admin_file, imported, notes)
