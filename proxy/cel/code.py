@@ -5,10 +5,9 @@ from itertools import chain, repeat
 from typing import NamedTuple, NoReturn
 
 from proxy.cel import types
-from proxy.cel.errors import CompileError, LimitError
-from proxy.cel.syntax import Node
+from proxy.cel.syntax import CompileError, Node
 from proxy.cel.types import Type
-from proxy.cel.values import Value
+from proxy.cel.values import LimitError, Value
 
 # One evaluation's state: the variables by name, and each comprehension's current item by its depth.
 Frame = dict[str | int, Value]

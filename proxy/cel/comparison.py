@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from math import isnan
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.values import (
     NUMBERS,
     Duration,
+    EvaluationError,
     Map,
     Opaque,
     Option,

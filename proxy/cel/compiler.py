@@ -1,16 +1,19 @@
 """A tree as closures. One pass resolves the names, checks the types and builds the code."""
 
 from collections.abc import Callable
+from functools import cache, partial
 from operator import itemgetter
 
-from proxy.cel import calls, comprehensions, literals, logic, selection
-from proxy.cel.code import Code, Compile, Scope, constant
-from proxy.cel.errors import CompileError
+from proxy.cel import macros, selection, types
+from proxy.cel.code import Code, Compile, Frame, Run, Scope, constant, optional_content
 from proxy.cel.library import CONSTANTS, FUNCTIONS, METHODS
+from proxy.cel.library.overloads import Overload
 from proxy.cel.syntax import (
     MAX_DEPTH,
     TOO_DEEP,
     Call,
+    CompileError,
+    Item,
     ListLiteral,
     Literal,
     MapLiteral,
@@ -19,31 +22,31 @@ from proxy.cel.syntax import (
     Select,
     dotted_name,
 )
-from proxy.cel.types import DYN, Type
-from proxy.cel.values import Value, type_name
+from proxy.cel.types import DYN, LIST, MAP, Type
+from proxy.cel.values import Map, Option, Value, as_key, no_overload, type_name
 
 _Macro = Callable[[Call, Scope, Compile], Code]
 
 _VARIABLES = {name: Code(DYN, itemgetter(name)) for name in ("object", "oldObject", "request")}
 # The API server declares it for every kind of expression, but looks the Namespace up only for its policies.
 _VARIABLES["namespaceObject"] = Code(DYN, lambda frame: None)
-_LAZY_OPERATORS: dict[str, _Macro] = {"&&": logic.junction, "||": logic.junction, "?:": logic.conditional}
+_LAZY_OPERATORS: dict[str, _Macro] = {"&&": macros.junction, "||": macros.junction, "?:": macros.conditional}
 # Each method that is not a plain function, and the numbers of arguments that it takes.
 _MACROS: dict[str, tuple[_Macro, set[int]]] = {
-    "all": (comprehensions.quantifier, {2, 3}),
-    "exists": (comprehensions.quantifier, {2, 3}),
-    "exists_one": (comprehensions.exists_one, {2, 3}),
-    "existsOne": (comprehensions.exists_one, {2, 3}),
-    "filter": (comprehensions.filter_, {2}),
-    "map": (comprehensions.transform_list, {2, 3}),
-    "transformList": (comprehensions.transform_list, {3, 4}),
-    "transformMap": (comprehensions.transform_map, {3, 4}),
-    "transformMapEntry": (comprehensions.transform_map_entry, {3, 4}),
-    "sortBy": (comprehensions.sort_by, {2}),
-    "optMap": (comprehensions.optional_map, {2}),
-    "optFlatMap": (comprehensions.optional_map, {2}),
-    "or": (logic.fallback, {1}),
-    "orValue": (logic.fallback, {1}),
+    "all": (macros.quantifier, {2, 3}),
+    "exists": (macros.quantifier, {2, 3}),
+    "exists_one": (macros.exists_one, {2, 3}),
+    "existsOne": (macros.exists_one, {2, 3}),
+    "filter": (macros.filter_, {2}),
+    "map": (macros.transform_list, {2, 3}),
+    "transformList": (macros.transform_list, {3, 4}),
+    "transformMap": (macros.transform_map, {3, 4}),
+    "transformMapEntry": (macros.transform_map_entry, {3, 4}),
+    "sortBy": (macros.sort_by, {2}),
+    "optMap": (macros.optional_map, {2}),
+    "optFlatMap": (macros.optional_map, {2}),
+    "or": (macros.fallback, {1}),
+    "orValue": (macros.fallback, {1}),
 }
 
 
@@ -80,9 +83,9 @@ def _compile(node: Node, outer: Scope) -> Code:
         case Call():
             return _macro_for(node)(node, scope, _compile)
         case ListLiteral():
-            return literals.list_literal(node, scope, _compile)
+            return _list_literal(node, scope)
     assert isinstance(node, MapLiteral)
-    return literals.map_literal(node, scope, _compile)
+    return _map_literal(node, scope)
 
 
 def _constant(value: Value) -> Code:
@@ -114,9 +117,117 @@ def _call(node: Call, scope: Scope, compile_: Compile) -> Code:
         else:
             table, operands = METHODS, (node.target, *operands)
     arguments = [compile_(each, scope) for each in operands]
-    return calls.call(node, table[name], arguments) if name in table else _unknown(name, scope)
+    return _overloaded_call(node, table[name], arguments) if name in table else _unknown(name, scope)
 
 
 def _unknown(name: str, scope: Scope) -> Code:
     scope.unknown.append(name)
     return constant(DYN, None)
+
+
+def _overloaded_call(node: Call, overloads: list[Overload], arguments: list[Code]) -> Code:
+    given = tuple(each.type for each in arguments)
+    fitting = [each for each in overloads if each.parameters == given] or overloads
+    results = {each: result for each in fitting if (result := each.result_for(given))}
+    if not results:
+        listed = ", ".join(map(str, given))
+        raise CompileError(node.offset, f"no overload of '{overloads[0].name}' takes ({listed})")
+    if node.function == "in" and arguments[1].is_constant and arguments[1].run({}) == []:
+        return constant(types.BOOL, False)  # cel-go's optimizer drops the operand, and any error in it.
+    type_, *others = set(results.values())
+    run = _invocation(_dispatcher(tuple(results)), arguments)
+    return Code(types.DYN if others else type_, run)
+
+
+class _Dispatcher(dict[tuple[type, ...], Callable[..., Value]]):
+    """The body to run, by the classes of the arguments."""
+
+    def __init__(self, overloads: tuple[Overload, ...]) -> None:
+        self._overloads = overloads
+
+    def __missing__(self, classes: tuple[type, ...]) -> Callable[..., Value]:
+        for overload in self._overloads:
+            if overload.takes(classes):
+                self[classes] = overload.body
+                return overload.body
+        return partial(_refuse, self._overloads[0].name)
+
+
+_dispatcher = cache(_Dispatcher)  # The library has only so many sets of overloads.
+
+
+def _refuse(function: str, *arguments: Value) -> Value:
+    raise no_overload(function, *arguments)
+
+
+def _invocation(bodies: _Dispatcher, codes: list[Code]) -> Run:
+    """Nearly every call has one or two arguments, and takes a third of the time without the lists."""
+    arguments = [each.run for each in codes]
+    if len(codes) == 2 and codes[1].is_constant:
+        operand, given = arguments[0], arguments[1]({})
+        class_ = type(given)
+        return lambda frame: bodies[type(value := operand(frame)), class_](value, given)
+    if len(arguments) == 1:
+        (only,) = arguments
+        return lambda frame: bodies[(type(value := only(frame)),)](value)
+    if len(arguments) == 2:
+        first, second = arguments
+        return lambda frame: bodies[type(left := first(frame)), type(right := second(frame))](left, right)
+
+    def run(frame: Frame) -> Value:
+        values = [each(frame) for each in arguments]
+        return bodies[tuple(map(type, values))](*values)
+
+    return run
+
+
+def _list_literal(node: ListLiteral, scope: Scope) -> Code:
+    items = [_item(each, scope) for each in node.items]
+    type_ = types.generic(LIST, types.common(each.type for each in items))
+    steps = [(code.run, item.optional) for code, item in zip(items, node.items, strict=True)]
+
+    def run(frame: Frame) -> list[Value]:
+        built = []
+        for step, optional in steps:
+            value = step(frame)
+            if not optional:
+                built.append(value)
+            elif _option(value).present:
+                built.append(value.value)
+        return built
+
+    return constant(type_, run({})) if all(each.is_constant for each in items) else Code(type_, run)
+
+
+def _map_literal(node: MapLiteral, scope: Scope) -> Code:
+    keys = [_compile(key, scope) for key, _ in node.entries]
+    values = [_item(item, scope) for _, item in node.entries]
+    type_ = types.generic(MAP, *(types.common(each.type for each in codes) for codes in (keys, values)))
+    steps = [
+        (k.run, v.run, item.optional) for k, v, (_, item) in zip(keys, values, node.entries, strict=True)
+    ]
+
+    def run(frame: Frame) -> Map:
+        built: Map = {}
+        for key_step, value_step, optional in steps:
+            key, value = as_key(key_step(frame)), value_step(frame)
+            if not optional:
+                built[key] = value
+            elif _option(value).present:
+                built[key] = value.value
+            else:
+                built.pop(key, None)
+        return built
+
+    return constant(type_, run({})) if all(each.is_constant for each in keys + values) else Code(type_, run)
+
+
+def _item(item: Item, scope: Scope) -> Code:
+    code = _compile(item.value, scope)
+    return Code(optional_content(code, item.value), code.run) if item.optional else code
+
+
+def _option(value: Value) -> Option:
+    if type(value) is not Option:
+        raise no_overload("?", value)
+    return value

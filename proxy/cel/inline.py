@@ -15,11 +15,10 @@ from cachetools import LRUCache, cached
 from proxy.cel import language, reads
 from proxy.cel.code import Run
 from proxy.cel.compiler import UnknownNamesError, compile_tree
-from proxy.cel.errors import CompileError
 from proxy.cel.jobs import Failure, Verdict
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
-from proxy.cel.syntax import Call, ListLiteral, Literal, MapLiteral, Node, children
+from proxy.cel.syntax import Call, CompileError, ListLiteral, Literal, MapLiteral, Node, children
 from proxy.cel.types import BOOL, DYN
 from proxy.model import wire
 

@@ -14,11 +14,12 @@ from cachetools import LRUCache, cached
 
 from proxy.cel.code import MAX_ITERATIONS, Run, new_frame
 from proxy.cel.compiler import UnknownNamesError, compile_tree
-from proxy.cel.errors import CompileError, EvaluationError, LimitError
 from proxy.cel.jobs import Failure, Verdict
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
+from proxy.cel.syntax import CompileError
 from proxy.cel.types import BOOL, DYN
+from proxy.cel.values import EvaluationError, LimitError
 
 # An eighth of a worker's memory. It holds some 5,000 ordinary conditions.
 MAX_CACHE_BYTES = 32 * 1024 * 1024

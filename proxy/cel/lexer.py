@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from proxy.cel.errors import CompileError
+from proxy.cel.syntax import CompileError
 from proxy.cel.values import MAX_UINT, Uint, Value
 
 LITERAL, NAME, QUOTED_NAME, END = "literal", "name", "quoted name", "end of the expression"

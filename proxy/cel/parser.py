@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from proxy.cel.errors import CompileError
 from proxy.cel.lexer import END, LITERAL, NAME, QUOTED_NAME, Token
 from proxy.cel.syntax import (
     MAX_DEPTH,
     TOO_DEEP,
     Call,
+    CompileError,
     Item,
     ListLiteral,
     Literal,

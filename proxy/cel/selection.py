@@ -9,10 +9,19 @@ from typing import NamedTuple
 
 from proxy.cel import types
 from proxy.cel.code import Code, Compile, Frame, Run, Scope, require
-from proxy.cel.errors import CompileError, EvaluationError
-from proxy.cel.syntax import Call, Node, Select
+from proxy.cel.syntax import Call, CompileError, Node, Select
 from proxy.cel.types import BOOL, DYN, INT, LIST, MAP, OPTIONAL, Type
-from proxy.cel.values import NONE, NUMBERS, Option, Value, adapt, find_key, no_overload, reread
+from proxy.cel.values import (
+    NONE,
+    NUMBERS,
+    EvaluationError,
+    Option,
+    Value,
+    adapt,
+    find_key,
+    no_overload,
+    reread,
+)
 
 _ABSENT = object()
 

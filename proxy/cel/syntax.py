@@ -9,6 +9,14 @@ MAX_DEPTH = 200
 TOO_DEEP = "the expression is nested too deeply"
 
 
+class CompileError(Exception):
+    """The expression is faulty at this offset in its text."""
+
+    def __init__(self, offset: int, message: str) -> None:
+        super().__init__(message)
+        self.offset = offset
+
+
 class Node(Struct, frozen=True):
     offset: int  # In the text, for messages.
 

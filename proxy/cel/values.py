@@ -12,7 +12,6 @@ from typing import Any, ClassVar
 from msgspec import Struct
 
 from proxy.cel import types
-from proxy.cel.errors import EvaluationError, LimitError
 
 Value = Any
 Map = dict[Any, Value]  # Its keys come from `as_key`.
@@ -20,6 +19,14 @@ Map = dict[Any, Value]  # Its keys come from `as_key`.
 MIN_INT, MAX_INT, MAX_UINT = -(2**63), 2**63 - 1, 2**64 - 1
 # The API server's cost limit stops a concatenation at 10 million characters.
 MAX_SIZE = 10_000_000
+
+
+class EvaluationError(Exception):
+    """A part of the expression has no value. The whole may still have one, as in `false && error`."""
+
+
+class LimitError(Exception):
+    """The evaluation has reached a limit on its work. Unlike an EvaluationError, this always ends it."""
 
 
 class Uint(int):

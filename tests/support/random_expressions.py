@@ -5,12 +5,12 @@ import math
 from proxy.cel import types, values
 from proxy.cel.code import new_frame
 from proxy.cel.compiler import compile_tree
-from proxy.cel.errors import EvaluationError
 from proxy.cel.lexer import tokenize
 from proxy.cel.library import OVERLOADS
 from proxy.cel.library.overloads import is_variable
 from proxy.cel.parser import parse
 from proxy.cel.types import BOOL, DURATION, DYN, INT, LIST, MAP, OPTIONAL, STRING, TIMESTAMP, Type, generic
+from proxy.cel.values import EvaluationError
 from tests.support import odd_values
 from tests.support.odd_values import TEXTS, literal
 

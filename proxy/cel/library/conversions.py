@@ -1,10 +1,9 @@
 """`int()`, `string()` and the like. Those of times and addresses are with their types."""
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library import numerals
 from proxy.cel.library.overloads import Library
 from proxy.cel.types import Type
-from proxy.cel.values import Uint, checked_int, checked_uint, type_name
+from proxy.cel.values import EvaluationError, Uint, checked_int, checked_uint, type_name
 
 library = Library()
 

@@ -4,11 +4,20 @@ import math
 import re
 from collections.abc import Callable
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library import conversions, numerals, strings, times
 from proxy.cel.library.overloads import Library
 from proxy.cel.types import Type
-from proxy.cel.values import Duration, Timestamp, Uint, Value, check_size, elements, keys, no_overload
+from proxy.cel.values import (
+    Duration,
+    EvaluationError,
+    Timestamp,
+    Uint,
+    Value,
+    check_size,
+    elements,
+    keys,
+    no_overload,
+)
 
 library = Library()
 

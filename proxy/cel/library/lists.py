@@ -6,11 +6,12 @@ from itertools import pairwise
 
 from proxy.cel.code import MAX_ITERATIONS
 from proxy.cel.comparison import ORDERED, compare, contains, equal
-from proxy.cel.errors import EvaluationError, LimitError
 from proxy.cel.library import times
 from proxy.cel.library.overloads import Library
 from proxy.cel.values import (
     Duration,
+    EvaluationError,
+    LimitError,
     Uint,
     Value,
     adapt,

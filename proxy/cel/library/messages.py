@@ -7,10 +7,20 @@ import base64
 import struct
 from collections.abc import Callable
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library import times
 from proxy.cel.library.overloads import Library
-from proxy.cel.values import MAX_INT, MIN_INT, NUMBERS, Duration, Map, Uint, Value, adapt, no_overload
+from proxy.cel.values import (
+    MAX_INT,
+    MIN_INT,
+    NUMBERS,
+    Duration,
+    EvaluationError,
+    Map,
+    Uint,
+    Value,
+    adapt,
+    no_overload,
+)
 
 library = Library()
 

@@ -3,9 +3,8 @@
 import re
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.overloads import Library, succeeds
-from proxy.cel.values import Opaque
+from proxy.cel.values import EvaluationError, Opaque
 
 library = Library()
 

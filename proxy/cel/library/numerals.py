@@ -4,8 +4,7 @@ import math
 import re
 from decimal import Decimal
 
-from proxy.cel.errors import EvaluationError
-from proxy.cel.values import MAX_UINT
+from proxy.cel.values import MAX_UINT, EvaluationError
 
 _INTEGER = re.compile(r"[-+]?[0-9]+")
 _DIGITS, _HEX_DIGITS = "[0-9]++(?:_[0-9]++)*+", "[0-9a-f]++(?:_[0-9a-f]++)*+"

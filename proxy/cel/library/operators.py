@@ -6,9 +6,18 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from proxy.cel.comparison import compare, contains, equal
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.overloads import Library
-from proxy.cel.values import MIN_INT, Map, Value, check_size, checked_int, checked_uint, find_key, no_overload
+from proxy.cel.values import (
+    MIN_INT,
+    EvaluationError,
+    Map,
+    Value,
+    check_size,
+    checked_int,
+    checked_uint,
+    find_key,
+    no_overload,
+)
 
 Joinable = TypeVar("Joinable", str, bytes, list[Value])
 

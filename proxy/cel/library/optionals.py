@@ -1,9 +1,8 @@
 """Functions that make and open optionals."""
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library import times
 from proxy.cel.library.overloads import Library
-from proxy.cel.values import NONE, Duration, Option, Timestamp, Value, adapt, no_overload
+from proxy.cel.values import NONE, Duration, EvaluationError, Option, Timestamp, Value, adapt, no_overload
 
 library = Library()
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from proxy.cel import types
-from proxy.cel.errors import EvaluationError
 from proxy.cel.types import DYN, Type
-from proxy.cel.values import Value, type_name
+from proxy.cel.values import EvaluationError, Value, type_name
 
 Body = TypeVar("Body", bound=Callable[..., Value])
 

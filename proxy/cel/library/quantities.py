@@ -7,10 +7,9 @@ and otherwise as a big decimal. Which it chose shows, since `isInteger()` is fal
 import re
 from decimal import Decimal
 
-from proxy.cel.errors import EvaluationError, LimitError
 from proxy.cel.library import numerals
 from proxy.cel.library.overloads import Library, succeeds
-from proxy.cel.values import MAX_INT, MIN_INT, Opaque, Value, checked_int
+from proxy.cel.values import MAX_INT, MIN_INT, EvaluationError, LimitError, Opaque, Value, checked_int
 
 library = Library()
 

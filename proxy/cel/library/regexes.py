@@ -7,8 +7,8 @@ from typing import Any
 
 import re2
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.overloads import Library
+from proxy.cel.values import EvaluationError
 
 library = Library()
 

@@ -2,10 +2,9 @@
 
 import re
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.conversions import parse_uint
 from proxy.cel.library.overloads import Library, succeeds
-from proxy.cel.values import Opaque
+from proxy.cel.values import EvaluationError, Opaque
 
 library = Library()
 

@@ -2,9 +2,8 @@
 
 import operator
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.overloads import Library
-from proxy.cel.values import Value, check_size
+from proxy.cel.values import EvaluationError, Value, check_size
 
 library = Library()
 

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library import numerals
 from proxy.cel.library.operators import quotient
 from proxy.cel.library.overloads import Library
-from proxy.cel.values import Duration, Timestamp, checked_int, no_overload
+from proxy.cel.values import Duration, EvaluationError, Timestamp, checked_int, no_overload
 
 library = Library()
 

@@ -4,9 +4,8 @@ import re
 from ipaddress import IPv6Address
 from urllib.parse import quote, unquote, unquote_plus, unquote_to_bytes
 
-from proxy.cel.errors import EvaluationError
 from proxy.cel.library.overloads import Library, succeeds
-from proxy.cel.values import Opaque
+from proxy.cel.values import EvaluationError, Opaque
 
 library = Library()
 

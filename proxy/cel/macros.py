@@ -1,17 +1,20 @@
-"""The macros that bind variables: `all`, `exists`, `map`, `filter`, `optMap` and their kin."""
+"""Calls that decide for themselves whether, and how often, their arguments are evaluated.
 
-from collections.abc import Callable, Iterator
+These are `&&`, `||`, `?:`, `or` and `orValue`, and the comprehensions, which bind variables: `all`, `exists`,
+`map`, `filter`, `optMap` and the like.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from proxy.cel import types
-from proxy.cel.code import ITERATIONS, Code, Compile, Frame, Run, Scope, optional_content
-from proxy.cel.errors import CompileError, EvaluationError
+from proxy.cel.code import ITERATIONS, Code, Compile, Frame, Run, Scope, optional_content, require
 from proxy.cel.library.lists import sorted_by
-from proxy.cel.logic import decide, predicate, truth
-from proxy.cel.syntax import Call, Name, Node
+from proxy.cel.syntax import Call, CompileError, Name, Node
 from proxy.cel.types import BOOL, DYN, INT, LIST, MAP, OPTIONAL, Type
 from proxy.cel.values import (
     NONE,
+    EvaluationError,
     Map,
     Option,
     Value,
@@ -22,7 +25,81 @@ from proxy.cel.values import (
     keys,
     no_overload,
     reread,
+    type_name,
 )
+
+
+def _predicate(node: Node, scope: Scope, compile_: Compile) -> Run:
+    code = compile_(node, scope)
+    require(BOOL, code, node)
+    return code.run
+
+
+def _truth(value: Value) -> bool:
+    if not isinstance(value, bool):
+        raise _not_a_bool(value)
+    return value
+
+
+def _decide(terms: Iterable[Run], frame: Frame, decisive: bool) -> bool:
+    """One decisive term settles it, wherever it stands, even if others are errors."""
+    failure = None
+    for term in terms:
+        try:
+            value = term(frame)
+            if type(value) is not bool:
+                raise _not_a_bool(value)
+            if value == decisive:
+                return decisive
+        except EvaluationError as error:
+            failure = failure or str(error)  # Not the error itself, whose traceback would hold this frame.
+    if failure:
+        raise EvaluationError(failure)
+    return not decisive
+
+
+def junction(call: Call, scope: Scope, compile_: Compile) -> Code:
+    terms = [_predicate(each, scope, compile_) for each in call.arguments]
+    decisive = call.function == "||"
+    return Code(BOOL, lambda frame: _decide(terms, frame, decisive))
+
+
+def conditional(call: Call, scope: Scope, compile_: Compile) -> Code:
+    test = _predicate(call.arguments[0], scope, compile_)
+    one, if_true, _ = compile_(call.arguments[1], scope)
+    other, if_false, _ = compile_(call.arguments[2], scope)
+    return Code(
+        _either(call, one, other),
+        lambda frame: reread(if_true(frame) if _truth(test(frame)) else if_false(frame)),
+    )
+
+
+def fallback(call: Call, scope: Scope, compile_: Compile) -> Code:
+    """`a.or(b)` and `a.orValue(b)`. In cel-go both give back an `a` that is no optional."""
+    assert call.target
+    preferred, otherwise = compile_(call.target, scope), compile_(call.arguments[0], scope)
+    content, unwraps = optional_content(preferred, call), call.function == "orValue"
+    first, second = preferred.run, otherwise.run
+
+    def run(frame: Frame) -> Value:
+        value = first(frame)
+        if type(value) is not Option:
+            return value
+        if not value.present:
+            return second(frame)
+        return value.value if unwraps else value
+
+    return Code(_either(call, content if unwraps else types.generic(OPTIONAL, content), otherwise.type), run)
+
+
+def _not_a_bool(value: Value) -> EvaluationError:
+    return EvaluationError(f"expected bool, found {type_name(type(value))}")
+
+
+def _either(call: Call, one: Type, other: Type) -> Type:
+    if joined := types.join(one, other):
+        return joined
+    raise CompileError(call.offset, f"the alternatives of '{call.function}' are {one} and {other}")
 
 
 class _Loop(NamedTuple):
@@ -37,14 +114,14 @@ class _Loop(NamedTuple):
 def quantifier(call: Call, scope: Scope, compile_: Compile) -> Code:
     """`all` and `exists`."""
     _, inner, repeat = _loop(call, len(call.arguments) - 1, scope, compile_)
-    test, decisive = predicate(call.arguments[-1], inner, compile_), call.function == "exists"
-    return Code(BOOL, lambda frame: decide(repeat(frame, test), frame, decisive))
+    test, decisive = _predicate(call.arguments[-1], inner, compile_), call.function == "exists"
+    return Code(BOOL, lambda frame: _decide(repeat(frame, test), frame, decisive))
 
 
 def exists_one(call: Call, scope: Scope, compile_: Compile) -> Code:
     _, inner, repeat = _loop(call, len(call.arguments) - 1, scope, compile_)
-    test = predicate(call.arguments[-1], inner, compile_)
-    return Code(BOOL, lambda frame: sum(truth(each(frame)) for each in repeat(frame, test)) == 1)
+    test = _predicate(call.arguments[-1], inner, compile_)
+    return Code(BOOL, lambda frame: sum(_truth(each(frame)) for each in repeat(frame, test)) == 1)
 
 
 def filter_(call: Call, scope: Scope, compile_: Compile) -> Code:
@@ -155,8 +232,8 @@ def _filtered(
     repeat = loop.repeat
     if not tests:
         return repeat
-    test = predicate(tests[0], loop.scope, compile_)
-    return lambda frame, body: (each for each in repeat(frame, body) if truth(test(frame)))
+    test = _predicate(tests[0], loop.scope, compile_)
+    return lambda frame, body: (each for each in repeat(frame, body) if _truth(test(frame)))
 
 
 def _variable(type_: Type, slot: int) -> Code:
