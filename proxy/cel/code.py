@@ -15,17 +15,17 @@ Run = Callable[[Frame], Value]
 
 # The API server allows an expression a cost of a million, and an iteration costs it more than one.
 MAX_ITERATIONS = 1_000_000
-ITERATIONS = "@iterations"  # In the frame: an iterator from which each iteration takes an item.
+ITERATIONS = "@iterations"  # The frame's key for an iterator that raises once no iteration is left.
 
 
 class Code(NamedTuple):
     type: Type
     run: Run
-    is_constant: bool = False  # Then `run` does not read its frame.
+    is_constant: bool = False  # If so, `run` does not read its frame.
 
 
 class Scope(NamedTuple):
-    """Where a node stands."""
+    """The variables that a node can see, and its depth in the tree."""
 
     variables: dict[str, Code]
     depth: int
@@ -50,7 +50,7 @@ def require(wanted: Type, code: Code, node: Node) -> None:
 
 
 def optional_content(code: Code, node: Node) -> Type:
-    """The type inside what must be an optional."""
+    """Checks that the code gives an optional, and returns the type of its content."""
     require(types.generic(types.OPTIONAL, types.DYN), code, node)
     return code.type.parameters[0] if code.type.parameters else types.DYN
 

@@ -21,7 +21,7 @@ ORDERED = (*NUMBERS, bool, str, bytes, Duration, Timestamp)
 
 
 def equal(left: Value, right: Value) -> bool | None:
-    """None if one of Kubernetes' own types meets another type: `==` is then an error, and `!=` is true."""
+    """Returns None if one of Kubernetes' own types meets another: `==` is then an error, and `!=` true."""
     class_ = type(left)
     if class_ is str or left is None or right is None:
         return bool(left == right)
@@ -44,7 +44,7 @@ def contains(items: list[Value], wanted: Value) -> bool:
 
 
 def compare(left: Value, right: Value) -> int:
-    """-1, 0 or 1."""
+    """Returns -1, 0 or 1, as the left value is less than, equal to or greater than the right."""
     class_ = type(left)
     if class_ in NUMBERS and type(right) in NUMBERS:
         left, right = _on_one_scale(left, right)
@@ -58,12 +58,12 @@ def compare(left: Value, right: Value) -> int:
 
 
 def _on_one_scale(left: float, right: float) -> tuple[float, float]:
-    """Beside a double, an integer is rounded to one. Python would compare them exactly."""
+    """CEL rounds an integer to a double before it compares the two, where Python compares them exactly."""
     return (float(left), float(right)) if float in (type(left), type(right)) else (left, right)
 
 
 def _equal_throughout(left: Value, right: Value) -> bool:
-    """With a stack of its own, since an object can nest deeper than Python recurses."""
+    """Compares two lists or maps without recursion, since an object can nest deeper than Python's stack."""
     pending = [(left, right)]
     while pending:
         left, right = pending.pop()
@@ -82,7 +82,7 @@ def _equal_throughout(left: Value, right: Value) -> bool:
 
 
 def _paired(left: Map, right: Map) -> Iterator[tuple[Value, Value]]:
-    """The values under each key. A key that only the left has gives an unequal pair."""
+    """Pairs the values under each key. A key that only the left map has gives an unequal pair."""
     for key, value in left.items():
         if key in right:
             yield value, right[key]

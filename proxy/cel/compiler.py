@@ -1,4 +1,10 @@
-"""A tree as closures. One pass resolves the names, checks the types and builds the code."""
+"""Compiles a parsed expression to Python closures.
+
+One pass over the tree resolves the names, checks the types and builds a closure for each node. An ordinary
+function gets its arguments already evaluated: their static types narrow its overloads down here, and the
+classes of their values choose one as it runs. Field selections and macros, which control the evaluation of
+their own operands, have modules of their own, and are handed `_compile` for those operands.
+"""
 
 from collections.abc import Callable
 from functools import cache, partial
@@ -51,7 +57,7 @@ _MACROS: dict[str, tuple[_Macro, set[int]]] = {
 
 
 class UnknownNamesError(Exception):
-    """The expression uses variables or functions that do not exist here. They are the arguments."""
+    """The expression uses variables or functions that do not exist here. `args` has their names."""
 
 
 def compile_tree(tree: Node) -> Code:
@@ -59,7 +65,7 @@ def compile_tree(tree: Node) -> Code:
     try:
         code = _compile(tree, scope)
     except CompileError:
-        if not scope.unknown:  # Otherwise they are the likelier cause.
+        if not scope.unknown:  # An unknown name is the likelier cause, so it is reported instead.
             raise
     if scope.unknown:
         raise UnknownNamesError(*dict.fromkeys(scope.unknown))
@@ -111,7 +117,7 @@ def _call(node: Call, scope: Scope, compile_: Compile) -> Code:
     name, table, operands = node.function, FUNCTIONS, node.arguments
     if node.target:
         qualified = f"{dotted_name(node.target)}.{name}"
-        # A variable may be named `sets` too.
+        # `sets.contains(a, b)` is a function, but `sets.contains(a)` is a method of a variable `sets`.
         if any(len(each.parameters) == len(operands) for each in FUNCTIONS.get(qualified, ())):
             name = qualified
         else:
@@ -140,7 +146,7 @@ def _overloaded_call(node: Call, overloads: list[Overload], arguments: list[Code
 
 
 class _Dispatcher(dict[tuple[type, ...], Callable[..., Value]]):
-    """The body to run, by the classes of the arguments."""
+    """Maps the classes of a call's arguments to the body of the overload that takes them."""
 
     def __init__(self, overloads: tuple[Overload, ...]) -> None:
         self._overloads = overloads
@@ -153,7 +159,7 @@ class _Dispatcher(dict[tuple[type, ...], Callable[..., Value]]):
         return partial(_refuse, self._overloads[0].name)
 
 
-_dispatcher = cache(_Dispatcher)  # The library has only so many sets of overloads.
+_dispatcher = cache(_Dispatcher)  # Bounded, since the library's overloads are fixed.
 
 
 def _refuse(function: str, *arguments: Value) -> Value:
@@ -161,7 +167,7 @@ def _refuse(function: str, *arguments: Value) -> Value:
 
 
 def _invocation(bodies: _Dispatcher, codes: list[Code]) -> Run:
-    """Nearly every call has one or two arguments, and takes a third of the time without the lists."""
+    """Nearly every call has one or two arguments. Passing those without a list takes a third of the time."""
     arguments = [each.run for each in codes]
     if len(codes) == 2 and codes[1].is_constant:
         operand, given = arguments[0], arguments[1]({})
@@ -182,6 +188,7 @@ def _invocation(bodies: _Dispatcher, codes: list[Code]) -> Run:
 
 
 def _list_literal(node: ListLiteral, scope: Scope) -> Code:
+    """A list or map of constants is built only once, which is safe because no value is ever changed."""
     items = [_item(each, scope) for each in node.items]
     type_ = types.generic(LIST, types.common(each.type for each in items))
     steps = [(code.run, item.optional) for code, item in zip(items, node.items, strict=True)]

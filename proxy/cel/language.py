@@ -38,24 +38,24 @@ class Outcome(NamedTuple):
 
 
 class _Program(NamedTuple):
-    code: Run | str  # A string says why there is none.
+    code: Run | str  # The closure, or the reason why the expression does not compile.
     size: int  # In bytes, estimated.
 
 
 def problem(expression: str) -> str | None:
-    """Why the expression cannot be a match condition, if it cannot."""
+    """Returns why the expression cannot be a match condition, or None if it can."""
     code = _program(expression).code
     return code if isinstance(code, str) else None
 
 
 def evaluate(conditions: Iterable[tuple[str, str]], request: dict[str, Any]) -> Outcome | None:
-    """None if every (name, expression) is true."""
+    """Evaluates one webhook's (name, expression) pairs. Returns None if all are true."""
     variables = variables_of(request)
     return outcome_of((name, value_of(expression, variables)) for name, expression in conditions)
 
 
 def outcome_of(values: Iterable[tuple[str, Verdict | None]]) -> Outcome | None:
-    """From one webhook's conditions, by name. A false one outweighs the others, which need no value then."""
+    """Combines one webhook's (name, value) pairs. A false one decides, so the others may lack a value."""
     failure = None
     for name, value in values:
         if value is False:
@@ -89,7 +89,7 @@ def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) 
         return Failure(str(error), over_limit=True)
     except RecursionError:
         return Failure("works on a value that is nested too deeply", over_limit=True)
-    except OverflowError:  # Only a patch can put one there, and the API server will refuse it.
+    except OverflowError:  # Only a patch can add such a number, and the API server will refuse it.
         return Failure("reads a number that is too large for a double")
     except MemoryError:
         return Failure("needs too much memory", over_limit=True)
@@ -97,7 +97,7 @@ def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) 
 
 
 def estimated_bytes(expression: str, tokens: int) -> int:
-    """Of a compiled expression."""
+    """The most memory that the expression takes once it is compiled."""
     return _BYTES_PER_PROGRAM + _BYTES_PER_CHARACTER * len(expression) + _BYTES_PER_TOKEN * tokens
 
 

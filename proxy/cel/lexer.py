@@ -1,4 +1,4 @@
-"""An expression's text as tokens."""
+"""Splits an expression's text into tokens."""
 
 import re
 from typing import NamedTuple
@@ -30,7 +30,7 @@ _CONSTANTS = {"true": True, "false": False, "null": None}
 
 
 class Token(NamedTuple):
-    kind: str  # One of the four above, or else the symbol itself.
+    kind: str  # LITERAL, NAME, QUOTED_NAME, END, or the symbol itself.
     offset: int
     value: Value = None
 
@@ -69,7 +69,7 @@ def _token(group: str, text: str, offset: int) -> Token:
 
 
 def _integer(text: str) -> int:
-    """An int's range depends on its sign, which the parser knows."""
+    """The parser checks an int's range, because that depends on its sign."""
     digits = text.removesuffix("u").removeprefix("0x").lstrip("0") or "0"
     if len(digits) > len(str(MAX_UINT)) or (number := int(digits, 16 if "x" in text else 10)) > MAX_UINT:
         raise ValueError("the number is out of range")
@@ -82,7 +82,7 @@ def _text(literal: str, is_raw: bool) -> str | bytes:
     quotes = 3 if len(quoted) >= 6 and quoted[:3] in ("'''", '"""') else 1
     text = quoted[quotes:-quotes].replace("\r\n", "\n").replace("\r", "\n")
     if is_bytes:
-        text = text.encode().decode("latin-1")  # One character for each byte, as its escapes give.
+        text = text.encode().decode("latin-1")  # One character for each byte, to match the escapes.
     if not is_raw:
         text = _ESCAPE.sub(lambda match: _unescape(match[0][1:], is_bytes), text)
     encoded = text.encode("latin-1" if is_bytes else "utf-8")  # Also refuses half a surrogate pair.

@@ -42,7 +42,7 @@ def _truth(value: Value) -> bool:
 
 
 def _decide(terms: Iterable[Run], frame: Frame, decisive: bool) -> bool:
-    """One decisive term settles it, wherever it stands, even if others are errors."""
+    """Evaluates an `or` if `decisive` is true, else an `and`. A term with that value outweighs any error."""
     failure = None
     for term in terms:
         try:
@@ -52,7 +52,7 @@ def _decide(terms: Iterable[Run], frame: Frame, decisive: bool) -> bool:
             if value == decisive:
                 return decisive
         except EvaluationError as error:
-            failure = failure or str(error)  # Not the error itself, whose traceback would hold this frame.
+            failure = failure or str(error)  # The error's traceback would keep the frame alive.
     if failure:
         raise EvaluationError(failure)
     return not decisive
@@ -75,7 +75,7 @@ def conditional(call: Call, scope: Scope, compile_: Compile) -> Code:
 
 
 def fallback(call: Call, scope: Scope, compile_: Compile) -> Code:
-    """`a.or(b)` and `a.orValue(b)`. In cel-go both give back an `a` that is no optional."""
+    """`a.or(b)` and `a.orValue(b)`. As in cel-go, both return `a` unchanged if it is not an optional."""
     assert call.target
     preferred, otherwise = compile_(call.target, scope), compile_(call.arguments[0], scope)
     content, unwraps = optional_content(preferred, call), call.function == "orValue"
@@ -103,11 +103,11 @@ def _either(call: Call, one: Type, other: Type) -> Type:
 
 
 class _Loop(NamedTuple):
-    """A macro's target and variables."""
+    """What every comprehension has: variables, and a way to run over the items of its target."""
 
-    variable: Code  # The first: an element, a key, or an index.
-    scope: Scope  # Of the arguments that follow the variables.
-    # Yields its second argument once for each item, while the variables stand for that item.
+    variable: Code  # The first variable, which is an element, a key or an index.
+    scope: Scope  # The scope of the arguments that follow the variables.
+    # For each item, it binds the variables in the frame and then yields the closure that it was given.
     repeat: Callable[[Frame, Run], Iterator[Run]]
 
 
@@ -204,7 +204,7 @@ def optional_map(call: Call, scope: Scope, compile_: Compile) -> Code:
 
 
 def _loop(call: Call, count: int, scope: Scope, compile_: Compile) -> _Loop:
-    """`count` is the number of variables. With two, the frame holds a pair."""
+    """`count` is the number of variables. Two variables share one slot of the frame, as a pair."""
     assert call.target
     type_, target, _ = compile_(call.target, scope)
     slot, items = scope.depth, _items if count == 1 else _pairs
@@ -250,7 +250,7 @@ def _with_variables(scope: Scope, call: Call, variables: list[Code]) -> Scope:
 
 
 def _item_types(call: Call, target: Type) -> tuple[Type, Type]:
-    """Of an index and an element, or of a key and a value."""
+    """The types of a list's index and element, or of a map's key and value."""
     if target == DYN:
         return DYN, DYN
     if target.name not in (LIST, MAP):

@@ -1,4 +1,4 @@
-"""Tokens as a tree, by CEL's grammar."""
+"""Parses tokens into a tree, by recursive descent over CEL's grammar."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -39,7 +39,7 @@ def parse(tokens: list[Token]) -> Node:
 
 class _Parser:
     def __init__(self, tokens: list[Token]) -> None:
-        self._tokens = tokens[::-1]  # The next one is the last.
+        self._tokens = tokens[::-1]  # Reversed, so that `pop` takes the next token.
         self._depth = 0
 
     def expression(self) -> Node:
@@ -119,7 +119,7 @@ class _Parser:
         raise self._unexpected("a value")
 
     def _name_or_call(self) -> Node:
-        self._accept(".")  # The root of the names, which is where they are all looked up.
+        self._accept(".")  # A leading dot names the root scope, where every name is looked up anyway.
         token = self.expect(NAME)
         if token.value in _RESERVED:
             raise CompileError(token.offset, f"syntax error: '{token.value}' is a reserved word")

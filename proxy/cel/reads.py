@@ -1,4 +1,4 @@
-"""What expressions read of a review, and the review with nothing else in it.
+"""Finds the parts of a review that expressions read, and cuts the review down to an *excerpt* of those.
 
 A *path* is the fields that an expression names in a row, such as `object.metadata.name`. All that lies under
 a path is kept, so whatever the expression does with it gives the same as on the whole review.
@@ -13,17 +13,17 @@ import msgspec
 
 from proxy.cel.syntax import Call, Literal, Name, Node, Select, children
 
-Path = tuple[str, ...]  # From the review's `request`. The empty one is all of it.
+Path = tuple[str, ...]  # It starts at the review's `request`, so the empty path is the whole request.
 
-# Each shorter path takes a class to decode. These bound that to a millisecond or two.
+# An excerpt's decoder needs a class for each prefix of each path. These keep making it to 1 or 2 ms.
 _MAX_DEPTH, _MAX_PATHS = 3, 32
 _ROOTS: dict[str, Path] = {"object": ("object",), "oldObject": ("oldObject",), "request": ()}
-_KEY = re.compile(r"[-\w./]+", re.ASCII)  # Those of fields, labels and ConfigMaps.
+_KEY = re.compile(r"[-\w./]+", re.ASCII)  # Covers the keys of fields, labels and ConfigMaps.
 _ALWAYS = frozenset({("resource",), ("requestResource",)})  # The variable `request` is made from these.
 
 
 def paths_in(node: Node) -> Iterator[Path]:
-    """A macro's variable that is named `object` only adds a path that is not needed."""
+    """A macro's variable that is named `object` is mistaken for the object, which only adds a path."""
     fields: list[str] = []
     match node:  # Whether a map has a key depends on that key alone.
         case Call(function="in", arguments=(wanted, within)) if key := _constant(wanted):
@@ -43,7 +43,7 @@ def _constant(key: str | Node) -> str | None:
 
 
 def excerpt(review: bytes, paths: frozenset[Path]) -> bytes:
-    """In one pass that builds nothing. It is the whole review if a path leads through what is no object."""
+    """Copies the paths' JSON without decoding it. Returns the whole review if a path crosses a non-map."""
     if () in paths or len(paths) > _MAX_PATHS:
         return review
     try:

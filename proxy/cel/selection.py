@@ -39,7 +39,7 @@ def selection(node: Select, scope: Scope, compile_: Compile) -> Code:
         return Code(type_, lambda frame: walk(root(frame), frame))
 
     def run(frame: Frame) -> Value:
-        """Plain fields that are all there are most of what conditions do, and take a third of the time so."""
+        """Most selections are plain fields that all exist. This loop reads those in a third of the time."""
         value = start = root(frame)
         try:
             for field in fields:
@@ -84,7 +84,7 @@ def _chain(last: Select, scope: Scope, compile_: Compile) -> tuple[Type, Run, li
 def _selected_type(node: Select, operand: Type, index: Code | None) -> Type:
     container = operand.parameters[0] if operand.name == OPTIONAL else operand
     if index and container in (DYN, types.NULL):
-        return DYN  # Not even known to be an optional, as in cel-go.
+        return DYN  # As in cel-go, the result is dyn even for `a[?b]`.
     if container == DYN:
         found = DYN
     elif container.name == MAP or (index and container.name == LIST):

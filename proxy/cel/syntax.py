@@ -18,7 +18,7 @@ class CompileError(Exception):
 
 
 class Node(Struct, frozen=True):
-    offset: int  # In the text, for messages.
+    offset: int  # Its position in the expression's text, for error messages.
 
 
 class Literal(Node, frozen=True):

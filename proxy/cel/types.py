@@ -10,7 +10,7 @@ from msgspec import Struct
 
 
 class Type(Struct, frozen=True):
-    """Also the value of `type(x)`, which has no parameters."""
+    """A static type. Without parameters, it is also the value that `type(x)` gives."""
 
     name: str
     parameters: tuple["Type", ...] = ()
@@ -30,12 +30,12 @@ _MAX_DEPTH = 5
 
 
 def generic(name: str, *parameters: Type) -> Type:
-    """A list, map or optional type. What lies too deep in it becomes dyn."""
+    """A list, map or optional type. Parameters that nest deeper than _MAX_DEPTH become dyn."""
     return Type(name, tuple(_pruned(each, _MAX_DEPTH) for each in parameters))
 
 
 def join(one: Type, other: Type) -> Type | None:
-    """The type that covers both, or None if they cannot stand for each other."""
+    """Returns the type that covers both, or None if they are incompatible."""
     if one == other:
         return one
     if DYN in (one, other):
@@ -49,7 +49,7 @@ def join(one: Type, other: Type) -> Type | None:
 
 
 def common(types: Iterable[Type]) -> Type:
-    """The type of a literal's elements."""
+    """The element type of a list or map literal with elements of these types."""
     first, *others = [*types] or [DYN]
     for each in others:
         first = join(first, each) or DYN

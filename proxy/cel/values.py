@@ -1,4 +1,4 @@
-"""CEL's values as Python's.
+"""How CEL's values are held in Python, and how an evaluation fails.
 
 Decoded JSON is used as it is, so an evaluation costs nothing for the parts of an object that it leaves
 alone. The price is that an item taken out of a list or a map must pass through `adapt`.
@@ -56,6 +56,8 @@ class Option(Struct, frozen=True):
 
 
 class _Lost(Struct, frozen=True):
+    """Stands in an optional for a value that `reread` could not keep."""
+
     type_name: str
 
 
@@ -69,7 +71,7 @@ class Opaque(Struct, frozen=True):
     SURVIVES_REREADING: ClassVar[bool] = False
 
     def equals(self, other: Value) -> bool | None:
-        """None where cel-go finds no overload."""
+        """Returns None for a value of another type, for which cel-go has no overload of `==`."""
         return self == other if type(other) is type(self) else None
 
 
@@ -80,7 +82,7 @@ class Key:
 
     def __init__(self, value: Value) -> None:
         self.value = value
-        is_unique = type(value) in (list, dict, Option)  # In Go, each is a new pointer.
+        is_unique = type(value) in (list, dict, Option)  # Go compares these by address, so they never match.
         self._identity: Hashable = object() if is_unique else (type(value), value)
 
     def __hash__(self) -> int:
@@ -118,14 +120,15 @@ def no_overload(function: str, *arguments: Value) -> EvaluationError:
 
 
 def adapt(item: Value) -> Value:
-    """The API server holds a number beyond 64 bits as a double, and may write it with no point."""
+    """Turns an integer beyond 64 bits into a double, which is how the API server holds it."""
     return float(item) if type(item) is int and not MIN_INT <= item <= MAX_INT else item
 
 
 def reread(value: Value) -> Value:
-    """cel-go rebuilds an optional that is read from a variable or chosen by `?:`, and loses something.
+    """Imitates cel-go, which rebuilds an optional that is read from a variable or chosen by `?:`.
 
-    Nested optionals become one, a type becomes its name, and most of Kubernetes' own values are an error.
+    That is lossy: nested optionals become one, a type becomes its name, and most of Kubernetes' own values
+    become an error when they are next used.
     """
     if type(value) is not Option or not value.present:
         return value

@@ -1,4 +1,4 @@
-"""`int()`, `string()` and the like. Those of times and addresses are with their types."""
+"""`int()`, `string()` and the like. Conversions of times and addresses are in their own modules."""
 
 from proxy.cel.library import numerals
 from proxy.cel.library.overloads import Library

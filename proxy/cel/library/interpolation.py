@@ -73,7 +73,7 @@ def _clause(verb: str, precision: int, value: Value) -> str:
 
 
 def _fixed(number: float, precision: int) -> str:
-    """As a reader in the United States would have it: 1,234.50."""
+    """Formats in cel-go's default locale, en-US: 1,234.50."""
     if math.isnan(number):
         return "NaN"
     digits = "∞" if math.isinf(number) else f"{abs(number):,.{precision}f}"

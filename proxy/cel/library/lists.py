@@ -43,7 +43,7 @@ def _sum(items: list[Value], empty: Value = 0) -> Value:
     return reduce(_ADDITIONS[class_], terms, Duration(0) if class_ is Duration else class_(0))
 
 
-# Only its static type says which zero an empty list adds up to.
+# An empty list adds up to the zero of its static type, so each of those types has an overload.
 for _name, _zero in {"uint": Uint(0), "double": 0.0, "duration": Duration(0)}.items():
     library.method("sum", f"list({_name}) -> dyn")(partial(_sum, empty=_zero))
 
@@ -148,7 +148,7 @@ def _membership(items: list[Value]) -> Callable[[Value], bool]:
 
 
 def _loose_order(one: Value, other: Value) -> int:
-    """Kubernetes takes two values that cannot be compared for equal, if each can be with its own kind."""
+    """Kubernetes treats two values as equal here if their types have an order, but not a common one."""
     _check_ordered((one, other))
     try:
         return compare(one, other)

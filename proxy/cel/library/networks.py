@@ -9,7 +9,7 @@ from proxy.cel.values import EvaluationError, Opaque
 library = Library()
 
 _PREFIX_LENGTH = re.compile(r"0|[1-9][0-9]{0,2}")
-# By Go's `netip`. Python's own classes draw some of these lines elsewhere.
+# The ranges are those of Go's `netip`. Python's `is_loopback` and the like differ on some.
 _RANGES = {
     "isUnspecified": ("0.0.0.0/32", "::/128"),
     "isLoopback": ("127.0.0.0/8", "::1/128"),

@@ -16,7 +16,7 @@ _NOT_FINITE = re.compile(r"[-+]?inf(?:inity)?|nan")
 
 
 def parse_integer(text: str) -> int:
-    """With any sign and leading zeros. The caller checks the exact range."""
+    """Accepts a sign and leading zeros. The caller checks the exact range."""
     digits = text.lstrip("-+").lstrip("0") or "0"
     if not _INTEGER.fullmatch(text) or len(digits) > len(str(MAX_UINT)):
         raise EvaluationError("the string is not a 64-bit integer")

@@ -31,7 +31,7 @@ class Overload:
     body: Callable[..., Value]
 
     def result_for(self, arguments: tuple[Type, ...]) -> Type | None:
-        """None if arguments of these static types do not fit."""
+        """The result's type for arguments of these static types, or None if they do not fit."""
         bound: dict[str, Type] = {}
         return _substituted(self.result, bound) if _all_fit(self.parameters, arguments, bound) else None
 
@@ -66,7 +66,7 @@ class Library:
 
 
 def succeeds(body: Callable[..., Value]) -> Callable[..., bool]:
-    """The `isIP` of an `ip`: whether the function has a value for these arguments."""
+    """Makes a test such as `isIP` from a function such as `ip`. It is true if that gives no error."""
 
     def test(*arguments: Value) -> bool:
         try:

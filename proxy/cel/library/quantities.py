@@ -1,7 +1,7 @@
 """Kubernetes' quantities, such as `quantity('1.5Gi')`.
 
 Kubernetes holds one as a 64-bit integer times a power of ten where it can tell cheaply that this is exact,
-and otherwise as a big decimal. Which it chose shows, since `isInteger()` is false for every big one.
+and otherwise as a big decimal. Expressions can tell which, since `isInteger()` is false for every big one.
 """
 
 import re
@@ -28,7 +28,7 @@ class Quantity(Opaque, frozen=True):
     digits: int
     exponent: int
     is_big: bool = False
-    is_computed: bool = False  # By `add` or `sub`. Kubernetes cannot have one on the right of `==`.
+    is_computed: bool = False  # A result of `add` or `sub`, which Kubernetes refuses on the right of `==`.
 
     def equals(self, other: Value) -> bool | None:
         return _compare(self, other) == 0 if type(other) is Quantity and not other.is_computed else None
@@ -64,7 +64,7 @@ def _power_of_ten(suffix: str) -> int:
 
 
 def _in_nanos(digits: int, exponent: int) -> Quantity:
-    """Rounded away from zero."""
+    """Converts to a big quantity of billionths, rounding away from zero."""
     if exponent >= _NANO:
         return Quantity(_scaled(digits, exponent - _NANO), _NANO, True)
     size = -(-abs(digits) // _scaled(1, min(_NANO - exponent, digits.bit_length())))
@@ -77,7 +77,7 @@ library.function("sign", f"{_Q} -> int")(lambda quantity: _sign(quantity.digits)
 
 @library.method("compareTo", f"{_Q}, {_Q} -> int")
 def _compare(one: Quantity, other: Quantity) -> int:
-    # Shifted by more places than either has digits, the order is the same as if shifted all the way.
+    # A shift by more places than either number has digits cannot change the order, so it is cut short.
     enough = max(one.digits.bit_length(), other.digits.bit_length())
     shift = max(-enough, min(one.exponent - other.exponent, enough))
     left, right, _ = _aligned(Quantity(one.digits, shift), Quantity(other.digits, 0))

@@ -12,11 +12,11 @@ from proxy.cel.values import EvaluationError
 
 library = Library()
 
-# A pattern grows as it is used, up to its allowance. So those that are kept take about 16 MiB.
+# RE2 adds states to a pattern as it is used, up to a memory allowance. So the cache can take 16 MiB.
 _USUAL_BYTES, _USUAL_KEPT = 256 * 1024, 64
-# The allowance does not cover a pattern's text or its parse tree, and a pattern may come from the object.
+# A longer pattern stays out of that cache, since the allowance does not cover its text or parse tree.
 _USUAL_LENGTH = 256
-# RE2's own default, for such as `\pL{100}`. Only the last one is kept.
+# RE2's default allowance, for patterns such as `\pL{100}`. Only the latest large one is cached.
 _LARGE_BYTES = 8 * 1024 * 1024
 
 

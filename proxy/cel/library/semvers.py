@@ -14,7 +14,7 @@ _V = "kubernetes.Semver"
 
 
 class Semver(Opaque, frozen=True, order=True):
-    """Its fields are in the order of precedence. Build metadata has none, and is dropped."""
+    """Its fields are in the order of precedence. Build metadata does not count, and is dropped."""
 
     TYPE_NAME = _V
 
@@ -39,7 +39,7 @@ def _number(digits: str) -> int:
 
 
 def _normalized(text: str) -> str:
-    """Without a "v" or leading zeros, and with all three numbers."""
+    """Removes a "v" and leading zeros, and fills in a missing minor or patch number."""
     parts = [_without_leading_zeros(each) for each in text.removeprefix("v").split(".", 2)]
     return ".".join([*parts, "0", "0"][:3])
 

@@ -64,7 +64,7 @@ def _replace(text: str, old: str, new: str, limit: int = -1) -> str:
 
 @library.method("split", "string, string -> list(string)", "string, string, int -> list(string)")
 def _split(text: str, separator: str, limit: int = -1) -> list[str]:
-    """Into at most `limit` parts, unless that is negative."""
+    """Splits into at most `limit` parts. A negative limit means any number."""
     if limit == 0:
         return []
     if separator:

@@ -15,7 +15,7 @@ library = Library()
 SECOND = 10**9
 YEAR_ONE, _YEAR_10000 = -62_135_596_800 * SECOND, 253_402_300_800 * SECOND
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_CYCLE_YEARS, _CYCLE_SECONDS = 400, 146_097 * 86_400  # The calendar repeats, weekdays and all.
+_CYCLE_YEARS, _CYCLE_SECONDS = 400, 146_097 * 86_400  # The calendar repeats every 400 years.
 
 _UNITS = {"ns": 1, "ms": 10**6, "s": SECOND, "m": 60 * SECOND, "h": 3600 * SECOND}
 _UNITS |= dict.fromkeys(("us", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 1000)
@@ -134,7 +134,7 @@ _declare_getter("getMinutes", lambda year, clock: clock.minute)
 _declare_getter("getSeconds", lambda year, clock: clock.second)
 _declare_getter("getMilliseconds", lambda year, clock: clock.microsecond // 1000)
 
-# Of a duration, each gives the whole length in its unit.
+# On a duration, each getter gives the whole length in its unit.
 library.method("getHours", "duration -> int")(lambda duration: int(_in_units(duration, _UNITS["h"])))
 library.method("getMinutes", "duration -> int")(lambda duration: int(_in_units(duration, _UNITS["m"])))
 library.method("getSeconds", "duration -> int")(lambda duration: int(_in_units(duration, SECOND)))
@@ -157,7 +157,7 @@ def _in_units(duration: Duration, unit: int) -> float:
 
 
 def _calendar(moment: Timestamp, offset: int) -> tuple[int, datetime]:
-    """The year, which may be outside Python's range, and the same day and time in a year that is not."""
+    """Returns the year, which may be outside Python's range, and the same day and time within that range."""
     seconds, nanoseconds = divmod(moment.nanoseconds, SECOND)
     cycles, seconds = divmod(seconds + offset, _CYCLE_SECONDS)
     clock = _EPOCH + timedelta(seconds=seconds, microseconds=nanoseconds // 1000)

@@ -84,7 +84,7 @@ def _host(text: str) -> str:
 
 
 def _escaped(text: str, safe: str) -> str:
-    """As it was written, unless something in it needs escaping. Then all of it is escaped anew."""
+    """As Go does, keeps the text as written if it is well escaped, and otherwise escapes all of it anew."""
     _require(not _BAD_ESCAPE.search(text))
     return text if _WELL_ESCAPED.fullmatch(text) else quote(unquote_to_bytes(text), safe)
 
