@@ -47,7 +47,7 @@ class User(Struct):
 class Request(Struct, rename="camel", gc=False):
     """What routing needs of a request. The objects stay raw."""
 
-    uid: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]
+    uid: Annotated[str, msgspec.Meta(min_length=1, max_length=256)]  # It is logged. A real one has 36.
     resource: Resource
     operation: Literal["CREATE", "UPDATE", "DELETE", "CONNECT"]
     request_resource: Resource | None = None

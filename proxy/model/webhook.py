@@ -1,4 +1,7 @@
-"""One webhook of a WebhookRoute. The docstrings are what `kubectl explain` prints."""
+"""One webhook of a WebhookRoute. The docstrings are what `kubectl explain` prints.
+
+Every list and string has a greatest length, which the API server needs to estimate the cost of a CRD's rules.
+"""
 
 import posixpath
 from typing import Annotated, Literal, Self

@@ -6,17 +6,64 @@ import re
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 from tests.benchmarks.chart import chart
 from tests.support.tools import ROOT, tool
 
 PAGE, CHART = ROOT / "docs/internals/performance.md", ROOT / "docs/internals/performance.svg"
 _START, _END = "<!-- results: written by `make bench` -->\n", "<!-- end of results -->\n"
+_NEIGHBOUR = re.compile(r"Bad neighbours, (.+?): (.+)")
+
+
+class Cells(NamedTuple):
+    """One row as text."""
+
+    measure: str
+    figure: str
+    beside: str
+    ratio: str
+    target: str
+    result: str
 
 
 def table(rows):
-    lines = [("Measure", "Figure", "Beside", "Ratio", "Target", "Result"), ("---",) * 6, *map(cells, rows)]
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return _tables([cells(row) for row in rows])
+
+
+def _tables(lines):
+    """What is measured beside every bad neighbour gets a table of its own, with a row for each neighbour."""
+    columns = {}
+    for line in lines:
+        if found := _NEIGHBOUR.fullmatch(line.measure):
+            columns.setdefault(_heading(found[2], line), {})[found[1]] = line
+    columns = {heading: column for heading, column in columns.items() if len(column) > 1}
+    moved = {line for column in columns.values() for line in column.values()}
+    header = ("Measure", "Figure", "Beside", "Ratio", "Target")
+    kept = [(*line[:4], _joined(line.target, line.result)) for line in lines if line not in moved]
+    if not columns:
+        return _markdown(header, kept)
+    neighbours = [
+        (name, *(_cell(column[name]) for column in columns.values())) for name in next(iter(columns.values()))
+    ]
+    return _markdown(header, kept) + "\n\n" + _markdown(("Bad neighbour", *columns), neighbours)
+
+
+def _heading(measure, line):
+    beside = line.beside and f"beside {line.beside.rpartition(': ')[0]}"
+    return _joined(measure[0].upper() + measure[1:], beside) + (line.target and f" ({line.target})")
+
+
+def _cell(line):
+    return _joined(line.figure, line.ratio, line.result)
+
+
+def _joined(*parts):
+    return ", ".join(filter(None, parts))
+
+
+def _markdown(header, rows):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
 def cells(row):
@@ -28,7 +75,7 @@ def cells(row):
             f"at {'least' if row.at_most is None else 'most'} {bound}",
             "met" if row.met else "**missed**",
         )
-    return (
+    return Cells(
         row.measure,
         _quantity(row.value, row.unit),
         f"{row.beside}: {_quantity(row.baseline, row.unit)}" if compared else "",
