@@ -117,17 +117,13 @@ class Guard:
                 raise _RefusedError(Status("Failure", 429, "TooManyRequests", message, details)) from None
             yield
 
-    async def _examine_at_its_cost(self, request: Request) -> _Examined | None:
-        """A route of a megabyte takes a good part of a second to read, so a large one goes to a thread."""
-        policy, discovery = self._table.policy.only(request.namespace), self._table.discovery
-        return await offload(
-            partial(_examine, request, policy, discovery),
+    async def _check(self, request: Request, verdict: Verdict) -> None:
+        examined = await offload(
+            partial(_examine, request, self._table.policy.only(request.namespace), self._table.discovery),
             if_=len(request.object) + len(request.old_object) > LARGE_JSON_BYTES,
             charge=self._budgets.of(request.namespace).loop.charge,
         )
-
-    async def _check(self, request: Request, verdict: Verdict) -> None:
-        if (examined := await self._examine_at_its_cost(request)) is None:
+        if examined is None:
             return
         user, route, rights, unmatched = examined
         self._check_quota(route)
