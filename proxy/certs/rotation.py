@@ -39,7 +39,7 @@ SWITCH_SECONDS, FIRST_SECONDS = 3, 1
 _Step = Callable[[], Awaitable[float | None]]
 
 
-class _Trust(Enum):
+class _Progress(Enum):
     """How far the API servers are with the CA of a certificate that waits to be used."""
 
     UNCHECKED = auto()  # It was just offered. If they trust its CA already, it is used at once.
@@ -50,12 +50,12 @@ class _Trust(Enum):
 @dataclass
 class _Pending:
     pair: tls.KeyPair
-    trust: _Trust = _Trust.UNCHECKED
+    progress: _Progress = _Progress.UNCHECKED
     usable_at: float = 0  # When LOADING ends.
 
 
 class _Seen(NamedTuple):
-    """A CA in the bundle, as it has been since some moment."""
+    """The claim on a CA, whether this replica needs it, and when either last changed."""
 
     claim: str | None
     needed_here: bool
@@ -80,7 +80,7 @@ class CARotation:
         self._own_changed: Signal[[]] = Signal()
         self._pending: _Pending | None = None
         self._own: list[bytes] = []  # The CAs of the newest certificate.
-        self._serving: list[bytes] = []  # Those of the one in use, which a change may be slow to replace.
+        self._serving: list[bytes] = []  # The CAs of the certificate in use.
         self._seen: dict[bytes, _Seen] = {}
 
     def offer(self, pair: tls.KeyPair, ca: bytes) -> None:
@@ -144,13 +144,13 @@ class CARotation:
             return None
         bundles = {config.get("caBundle"): config for config in self._client_configs()}.values()
         if not all(set(self._own) <= set(tls.split(ca_of(each))) for each in bundles):
-            pending.trust = _Trust.MISSING
+            pending.progress = _Progress.MISSING
             return None
         now = time.monotonic()
-        if pending.trust is _Trust.MISSING:
-            pending.trust = _Trust.LOADING
+        if pending.progress is _Progress.MISSING:
+            pending.progress = _Progress.LOADING
             pending.usable_at = now + (SWITCH_SECONDS if self.in_use.is_set() else FIRST_SECONDS)
-        if pending.trust is _Trust.LOADING and now < pending.usable_at:
+        if pending.progress is _Progress.LOADING and now < pending.usable_at:
             return pending.usable_at - now
         self._use(pending.pair)
         self._pending = None
@@ -167,7 +167,7 @@ class CARotation:
             config = (
                 crd.value.client_config if crd.value and crd.value.points_at_proxy(self._namespace) else {}
             )
-            # One that another writer has given a foreign CA is broken anyway, and may stay so for long.
+            # A CRD to which another writer has given its own CA is broken already, so do not wait for it.
             if not set(tls.split(self.bundle)).isdisjoint(tls.split(ca_of(config))):
                 yield config
 

@@ -53,8 +53,8 @@ def unverifying_context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.options |= ssl.OP_NO_RENEGOTIATION  # It could bring another certificate.
-    # Python's list without DHE, where the server picks how costly the arithmetic is. Go has no DHE either.
-    context.set_ciphers("@SECLEVEL=2:ECDH+AESGCM:ECDH+CHACHA20:ECDH+AES:!aNULL:!SHA1:!AESCCM")
+    # With DHE, the server picks how costly the arithmetic is. Go's client has no DHE either.
+    context.set_ciphers(":".join(each["name"] for each in context.get_ciphers() if each["kea"] != "kx-dhe"))
     return context
 
 
@@ -62,7 +62,7 @@ def presented_chain(connection: Any) -> list[bytes]:
     """The certificates that the peer sent, in DER. `connection` is a transport's `ssl_object`."""
     if hasattr(connection, "get_unverified_chain"):
         return list(connection.get_unverified_chain())
-    # Where OpenSSL is linked statically, this is the ssl module's object. It has the method from Python 3.13.
+    # Where OpenSSL is linked statically this is the ssl module's object, which lacks that until Python 3.13.
     chain = connection._sslobj.get_unverified_chain() or ()
     return [ssl.PEM_cert_to_DER_cert(each.public_bytes()) for each in chain]
 

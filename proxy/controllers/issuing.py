@@ -19,9 +19,9 @@ from proxy.model import names, wire
 from proxy.model.objects import Object
 from proxy.routing.route import ISSUED, Fault
 from proxy.routing.table import RouteTable
-from proxy.trust import backend_secret, faults
+from proxy.trust import backend_secret
 from proxy.trust.backend_secret import BackendSecret, CAs, Contents
-from proxy.trust.issued import IssuedTrust, secret_path
+from proxy.trust.issued import IssuedTrust, secret_name, secret_path
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ GRACE_SECONDS = 5
 WRITE_COST = 15
 # The watch tells of a write sooner than this, unless it is broken.
 _RECHECK_SECONDS = 15
-# A renewal that fails harms nothing for months. From here on it makes the routes unready, to be noticed.
+# A failed renewal harms nothing for months. This close to expiry, it makes the routes not Ready.
 URGENT = timedelta(days=90)
 # Timers stop while a machine is suspended, and certificates do not.
 _CHECK_SECONDS = 3600
@@ -59,7 +59,7 @@ class IssuingController:
 
     async def run(self) -> None:
         await self._secrets.available.wait()
-        with self._secrets.reporting(), self._secrets.changed.listening(self._queue.add):
+        with self._secrets.reporting(), self._table.trust_changed.listening(self._queue.add):
             self._queue.add(*self._secrets.namespaces())
             await self._queue.run()
 
@@ -82,7 +82,7 @@ class IssuingController:
         writes = self._budgets.of(namespace).api_writes
         if delay := writes.delay():
             if self._table.stored_trust(namespace, ISSUED).ca:  # Otherwise this is the first Secret.
-                self._fail(namespace, stored, self._secrets.failure(namespace) or faults.contested(namespace))
+                self._fail(namespace, stored, self._secrets.failure(namespace) or _contested(namespace))
             return delay
         writes.charge(WRITE_COST)
         try:
@@ -90,7 +90,8 @@ class IssuingController:
         except APIError as error:
             cause = _KEY_MATERIAL.sub("[redacted]", str(error))
             if error.code != 409:
-                self._fail(namespace, stored, faults.refused(namespace, cause))
+                message = f"cannot write {secret_name(namespace)}: {cause}"
+                self._fail(namespace, stored, Fault("IssuingFailed", message))
             raise APIError(error.code, cause, error.headers) from None
         return _RECHECK_SECONDS
 
@@ -141,7 +142,7 @@ class IssuingController:
             return GRACE_SECONDS - unused
         writes = self._budgets.of(namespace).api_writes
         if writes.delay() or not self._is_surely_unused(namespace):
-            del self._unused_since[namespace]  # A table that catches up gets its grace too.
+            del self._unused_since[namespace]  # The grace period starts again once the table is current.
             return _RECHECK_SECONDS
         writes.charge(WRITE_COST)
         secret = await self._secrets.fetch(namespace)
@@ -159,3 +160,8 @@ class IssuingController:
     def _is_surely_unused(self, namespace: str) -> bool:
         """A route that cannot be read may be one that needs the Secret."""
         return self._is_current() and not any(route.fault for route in self._table.routes(namespace).values())
+
+
+def _contested(namespace: str) -> Fault:
+    cause = f"{secret_name(namespace)} is changed or deleted as soon as it is issued"
+    return Fault("SecretContested", f"{cause}; stop whatever does that")

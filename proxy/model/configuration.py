@@ -27,7 +27,7 @@ class Configuration(AnnotatedObject):
         return (webhook["clientConfig"] for webhook in self.webhooks or ())
 
     def selected_namespaces(self) -> set[str]:
-        """Those that some entry names."""
+        """The namespaces that some entry names."""
         return {
             name
             for webhook in self.webhooks or ()
@@ -84,7 +84,7 @@ class Definition(AnnotatedObject, kw_only=True):
         return dict(self.spec.conversion.get("webhook", {}).get("clientConfig", {}))
 
     def points_at_proxy(self, namespace: str | None = None) -> bool:
-        """At the proxy in this namespace, or in any."""
+        """Whether its conversion goes to the proxy in this namespace. None means any namespace."""
         service = self.client_config.get("service", {})
         return service.get("name") == names.PROXY and namespace in (None, service.get("namespace"))
 

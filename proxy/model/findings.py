@@ -32,7 +32,7 @@ _PIECE = re.compile(rf"{_PREFIX} ([0-9a-f]{{8}}) ([0-9]{{1,2}})/([0-9]{{1,2}}) (
 _PIECE_LENGTH = 256 - len(f"{_PREFIX} 01234567 10/10 ")
 # Of the sixteen whole warnings that fit, two are left to the API server and the cluster's own webhooks.
 _ROOM = 14 * _PIECE_LENGTH
-# For one finding's message, and for its paths. The longest with which all findings fit is used.
+# Limits on a finding's message and on its paths. The longest at which all findings fit is used.
 _LENGTHS = (1024, 768, 512, 384, 256, 192, 128, 96, 64, 32)
 _MAX_FINDINGS = _ROOM // len('["r","w","mutating","error","",[],0],')
 
@@ -50,7 +50,7 @@ class Finding(NamedTuple):
 
 
 class Report(NamedTuple):
-    """Of one request. The lack of a finding proves something only of a review that is `answered`."""
+    """All that the proxy found in one request. Only for an `answered` review does no finding mean a pass."""
 
     findings: list[Finding]
     seen: bool  # Whether any review is known to have reached the proxy.
@@ -74,7 +74,7 @@ class _Options(Struct, rename="camel"):
 
 
 def is_scan(request: Request) -> bool:
-    """A DELETE never is, because its options have no field manager."""
+    """A DELETE is never a scan, because its options have no field manager."""
     try:
         return bool(request.dry_run) and wire.read(_Options, request.options).field_manager == FIELD_MANAGER
     except wire.MalformedError:

@@ -9,13 +9,13 @@ MAX_BYTES = 16 * 1024
 
 
 class Namespaces(Struct, frozen=True, gc=False):
-    """It stays one string, so that a long list takes no more memory than its text."""
+    """The list is kept as one string, so that it takes no more memory than its text."""
 
     text: str = ""
 
     @classmethod
     def parse(cls, text: str) -> "Namespaces":
-        """Commas or white space part the items. A `*` stands for anything only at an item's end."""
+        """Items are separated by commas or white space. A `*` is a wildcard only at an item's end."""
         return cls(" ".join(text.replace(",", " ").split()))
 
     @classmethod

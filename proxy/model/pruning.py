@@ -8,7 +8,7 @@ _OF_EVERY_RESOURCE = ("apiVersion", "kind", "metadata")
 
 
 class Schema(Struct, rename="camel"):
-    """The parts of a structural schema that decide it."""
+    """The parts of a structural schema that decide what is dropped."""
 
     properties: "dict[str, Schema] | None" = None
     additional_properties: "Schema | bool | None" = None

@@ -13,7 +13,7 @@ from proxy.model.patterns import Namespaces
 
 # Real selectors have a few labels. The API server stores a hundred thousand, which take 15 MB once decoded.
 MAX_SELECTOR_BYTES = 4096
-MAX_APPLIED_POLICIES = 32  # That a route's status names. Those that decide something come first.
+MAX_APPLIED_POLICIES = 32  # In one route's status. Those that decide something come first.
 
 # Most statuses say the same. One copy of their words saves a fifth of a route's memory.
 _interned = Interner(64)
@@ -28,7 +28,7 @@ class Condition(Struct, rename="camel", frozen=True, gc=False):
     last_transition_time: str = ""
 
     def following(self, earlier: Iterable["Condition"]) -> "Condition":
-        """With the time since which it has had this status."""
+        """This condition, with the earlier one's lastTransitionTime if its status is the same."""
         same = (each for each in earlier if (each.type, each.status) == (self.type, self.status))
         since = next((each.last_transition_time for each in same), None)
         return replace(self, last_transition_time=since or wire.timestamp())
@@ -54,7 +54,7 @@ class StoredRoute(Object):
     status: Raw = wire.NULL
 
     def read_status(self) -> RouteStatus:
-        """The status is the proxy's to write, so one that it cannot read is as good as none."""
+        """The status is the proxy's to write, so one that it cannot read counts as empty."""
         try:
             status = wire.read(RouteStatus, self.status)
         except wire.MalformedError:

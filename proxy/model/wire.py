@@ -97,7 +97,7 @@ def fold(data: bytes) -> bytes:
 
 
 def nests_deeper(data: bytes, levels: int) -> bool:
-    """Most JSON has too few brackets for that, and counting them takes less than half the time."""
+    """Brackets are counted first. That takes under half as long as `depth`, and rules most JSON out."""
     return data.count(b"{") + data.count(b"[") > levels and depth(data) > levels
 
 
@@ -109,7 +109,7 @@ def depth(data: bytes) -> int:
 
 
 def _without_escapes(data: bytes) -> bytes:
-    """Of the same length, and each quote that is left starts or ends a string."""
+    """A copy of the same length, in which every quote starts or ends a string."""
     return data.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in data else data
 
 

@@ -11,7 +11,7 @@ _SUSPENDED = Fault("Suspended", "spec.suspend is true, so the route is out of fo
 
 
 def switched_off(route: Route, policy: NamespacePolicy) -> Fault | None:
-    """By its tenant, or by a WebhookRoutePolicy."""
+    """Why its tenant or a WebhookRoutePolicy has put the route out of force, if one has."""
     if route.suspended:
         return _SUSPENDED
     if not policy.overrides:
@@ -24,7 +24,7 @@ def switched_off(route: Route, policy: NamespacePolicy) -> Fault | None:
 
 
 def _excluder(route: Route, policy: NamespacePolicy) -> str | None:
-    """The policy that leaves the route nothing to receive."""
+    """If every resource that the route names is excluded, a policy that excludes one."""
     rules = [(hook.type, rule) for hook in route.hooks for rule in hook.rules]
     if any(hook.type == CONVERSION for hook in route.hooks) or not all(
         policy.exclusions.covers_rule(*each) for each in rules
@@ -69,7 +69,7 @@ def forbidden(route: Route, policy: NamespacePolicy) -> Fault | None:
 
 
 def no_consent(route: Route) -> Fault:
-    """The same whether the Service exists or not."""
+    """The message does not tell whether the Service exists."""
     target, namespace = route.target, route.metadata.namespace
     return Fault(
         "BackendNotPermitted",

@@ -15,7 +15,7 @@ T = TypeVar("T")
 # Up to either size the work takes a few milliseconds, and need not queue behind other namespaces' work.
 LARGE_JSON_BYTES, LARGE_RULE_COUNT = 32 * 1024, 128
 
-_thread = ThreadPoolExecutor(1)  # A second one would take its turns from the event loop.
+_thread = ThreadPoolExecutor(1)  # More threads would leave the event loop a smaller part of the GIL.
 
 
 async def offload(work: Callable[[], T], *, if_: bool, charge: Callable[[float], None] | None = None) -> T:

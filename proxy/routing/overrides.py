@@ -37,7 +37,7 @@ def compile_stored_policy(name: str, spec: Any) -> Override:
     if "sharedBackends" in bad:
         values["sharedBackends"] = "Forbidden"
     if "namespaceSelector" in bad:
-        # It selects all now. To switch every route off would admit what they forbid.
+        # It now selects every namespace, where switching routes off would admit what they forbid.
         blocks |= values.pop("routing", None) == "Disabled" or bool(excluded)
         excluded = ()
     return readable._replace(values=values, excluded=excluded, problem=problem, blocks=blocks)

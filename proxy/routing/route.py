@@ -24,7 +24,7 @@ ADMISSION_TYPES = (VALIDATING, MUTATING)
 
 _BYTES_PER_OBJECT = 128  # A string's or a container's own header, and its place in a set.
 _interned = Interner(1024)
-_interned_ca = Interner(8)  # A namespace's routes often share one, and are listed together.
+_interned_ca = Interner(8)  # A namespace's routes often share a CA, and are listed together.
 
 
 class CASource(NamedTuple):
@@ -74,7 +74,7 @@ class Hook:
     name: str
     path: str
     api_version: str
-    timeout: int = 30  # What it gets: `asked_timeout`, cut to the namespace's maximum by the table.
+    timeout: int = 30  # `asked_timeout`, cut to the namespace's maximum by the table.
     rules: tuple[Rule, ...] = ()
     selector: Selector = ()
     conditions: tuple[tuple[str, str], ...] = ()  # (name, expression)
@@ -108,7 +108,7 @@ class Route:
     hooks: tuple[Hook, ...] = ()
     fault: Fault | None = None  # Set if the spec could not be read whole.
     size: int = 0  # About how many bytes it takes here, which can be twenty times its JSON.
-    revision: int | None = None  # What its source made it from.
+    revision: int | None = None  # A hash of the stored object that it was compiled from.
     suspended: bool = False
     report_messages: bool = False
 
@@ -121,7 +121,7 @@ class Route:
         return sum(hook.rule_count() for hook in self.hooks)
 
     def admission_hooks(self) -> Iterator[tuple[str, Hook]]:
-        """Each with its field in the spec."""
+        """Each admission webhook, with the path of its field in the spec."""
         for type_ in ADMISSION_TYPES:
             for position, hook in enumerate(hook for hook in self.hooks if hook.type == type_):
                 yield f"spec.{type_}[{position}]", hook

@@ -15,7 +15,7 @@ Job = Callable[[], Coroutine[Any, Any, None]]
 
 @dataclass(frozen=True)
 class Stage:
-    """Jobs that start together. The next stage starts once every gate, named as /readyz says it, is open."""
+    """Jobs that start together. The next stage waits for every gate, and /readyz names the first closed."""
 
     jobs: Sequence[Job] = ()
     gates: Mapping[str, asyncio.Event] = field(default_factory=dict)
@@ -31,7 +31,7 @@ class Elector(Protocol):
 @dataclass(frozen=True)
 class Leadership:
     elector: Elector
-    term: Callable[[], Sequence[Stage]]  # Called for each term, so that none inherits from the last.
+    term: Callable[[], Sequence[Stage]]  # Called for each term, so that no state carries over.
 
 
 class Manager:

@@ -17,10 +17,11 @@ def prepare_process() -> None:
     # Every call in flight is two sockets, and the usual soft limit is 1,024.
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    # A review's objects die by reference counting, so frequent collections would find nothing. Full
+    # A review's objects are freed by reference counting, so frequent collections would find nothing. Full
     # ones must still come often enough for deleted routes, which form cycles with their webhooks.
     gc.set_threshold(10_000, 3, 3)
-    # While a thread reads a large route, the event loop waits this long after each system call, not 5 ms.
+    # While a thread reads a large route, the event loop must win the GIL back after each system call. By
+    # default that takes 5 ms.
     sys.setswitchinterval(0.0002)
 
 

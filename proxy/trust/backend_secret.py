@@ -39,7 +39,7 @@ _MAX_CA_BYTES, _MAX_CERTIFICATE_BYTES = 2048, 16 * 1024
 _MAX_KEY_BYTES = 256
 
 TYPE = "kubernetes.io/tls"
-# Its value is the namespace, so that a copy which somebody brought from another one is not the proxy's.
+# Its value is the namespace, so that a copy from another namespace does not count as issued.
 ISSUED_FOR = f"{names.GROUP}/issued-for"
 
 CAs = tuple[bytes, ...]  # Each in PEM, newest first.
@@ -86,13 +86,13 @@ class Leaf(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What is worth remembering of an issued Secret. The key is not."""
+    """What a replica keeps of an issued Secret. It does not keep the key."""
 
     cas: CAs = ()
     leaf: Leaf | None = None  # None unless a backend that loaded the Secret now would be trusted.
 
     def is_due(self, hosts: Collection[str], now: datetime) -> bool:
-        """The wildcard stands in for a missing name, so adding one never crowds out a CA that is in use."""
+        """A new Service's name is added only while there is room for a CA. The wildcard covers it anyway."""
         if self.leaf is None or now >= self.leaf.expiry - RENEW_BEFORE:
             return True
         return not self.leaf.hosts.issuperset(_listed(hosts)) and len(self.cas) < MAX_CAS // 2
@@ -106,7 +106,7 @@ def read(secret: BackendSecret, now: datetime) -> Contents:
 
 
 def merged(newer: Iterable[bytes], older: Iterable[bytes]) -> CAs:
-    """Of too many, the middle ones go: a backend has either just reloaded, or not for a long time."""
+    """Past MAX_CAS the middle ones are dropped, since a backend has either a recent CA or an old one."""
     cas = tuple(dict.fromkeys([*newer, *older]))
     return cas if len(cas) <= MAX_CAS else cas[: MAX_CAS // 2] + cas[-MAX_CAS // 2 :]
 
@@ -137,7 +137,7 @@ def issue(namespace: str, hosts: Collection[str], earlier: CAs, now: datetime) -
 
 
 def _wildcard(namespace: str) -> str:
-    """A second backend's Pod mounts the Secret before its Service's name is added, and may never reload."""
+    """A new backend's Pod mounts the Secret before its Service's name is added, and may never reload it."""
     return f"*.{namespace}.svc"
 
 

@@ -19,11 +19,10 @@ from proxy.kube.lists import Collection, Page
 from proxy.kube.queue import WorkQueue
 from proxy.kube.watch import Key, Unusable, Watch
 from proxy.model import names
-from proxy.routing.route import ISSUED, Fault
+from proxy.routing.route import ISSUED, PENDING, Fault
 from proxy.routing.store import Trust, TrustKey
 from proxy.routing.table import RouteTable
-from proxy.signals import Signal
-from proxy.trust import backend_secret, faults
+from proxy.trust import backend_secret
 from proxy.trust.backend_secret import BackendSecret, CAs, Contents
 from proxy.trust.overlap import retired
 
@@ -34,6 +33,31 @@ FIRST_LIST_SECONDS = 30
 # How often a replica that lacks its rights asks again. Each refusal is a line in the cluster's audit log.
 RIGHTS_SECONDS = 10
 _READERS = 8
+
+_INSTEAD = "or use caFrom or caBundle instead of spec.backend.issueCertificate"
+_DISABLED = Fault(
+    "IssuingDisabled",
+    f"the proxy runs with --no-backend-certificates; ask the administrator to turn issuing on, {_INSTEAD}",
+)
+_OWN_NAMESPACE = Fault(
+    "IssuingDisabled",
+    "no certificate is issued in the proxy's own namespace, where it would bear the proxy's name; "
+    f"move the Service, {_INSTEAD}",
+)
+_FORBIDDEN = Fault(
+    "IssuingForbidden",
+    f"the proxy has no rights on Secrets named {names.BACKEND_SECRET}; ask the administrator to apply the "
+    f"RBAC of the proxy's release, {_INSTEAD}",
+)
+_UNREAD = Fault(
+    "CANotRead",
+    f"the proxy cannot list the Secrets named {names.BACKEND_SECRET}; tell the administrator, "
+    "who finds the cause in its log",
+)
+
+
+def secret_name(namespace: str) -> str:
+    return f"Secret {namespace}/{names.BACKEND_SECRET}"
 
 
 def secret_path(namespace: str) -> str:
@@ -52,13 +76,12 @@ class IssuedTrust:
     ) -> None:
         self.complete = asyncio.Event()  # Set once the table has the trust of the routes of the first list.
         self.available = asyncio.Event()  # Set once the Secrets are listed.
-        self.changed: Signal[[str]] = Signal()  # With a namespace whose Secret, or need for one, changed.
         self.issued: dict[str, Contents] = {}
         self._foreign: set[str] = set()
         self._fingerprints: dict[str, int] = {}  # Of each issued Secret, as it was last read.
         self._failures: dict[str, Fault] = {}
         self._api, self._table, self._proxy_namespace = api, table, proxy_namespace
-        self._unavailable = None if enabled else faults.DISABLED
+        self._unavailable = None if enabled else _DISABLED
         self._queue = WorkQueue("issued trust", self._reconcile)
         self._rereads = WorkQueue("issued CA", self._reread, _READERS, budget_of=budgets.of)
         own_secrets = f"/api/v1/namespaces/{proxy_namespace}/secrets"
@@ -69,7 +92,7 @@ class IssuedTrust:
 
     async def run(self) -> None:
         table = self._table
-        with table.trust_changed.listening(self._follow), table.rereads.asked.listening(self._ask_to_reread):
+        with table.trust_changed.listening(self._queue.add), table.rereads.asked.listening(self._ask):
             # Finding these among all Secrets can be slow, so only a replica that needs one waits for it.
             if not any(map(self._is_needed, table.tenants)):
                 self.complete.set()
@@ -79,11 +102,11 @@ class IssuedTrust:
                 if self._unavailable:
                     await self._publish_all()
                     return
-                patience = group.create_task(self._start_without_the_list())
+                timeout = group.create_task(self._start_without_the_list())
                 await self._wait_for_rights()
                 group.create_task(self._watch.run())
                 await self._watch.listed.wait()
-                patience.cancel()
+                timeout.cancel()
                 self._unavailable = None
                 self.available.set()
                 await self._publish_all()
@@ -102,11 +125,13 @@ class IssuedTrust:
     def obstacle(self, namespace: str) -> Fault | None:
         """Why the proxy does not write the namespace's Secret, if it does not."""
         if namespace == self._proxy_namespace:
-            return faults.OWN_NAMESPACE
+            return _OWN_NAMESPACE
         if (tenant := self._table.tenants.get(namespace)) and tenant.terminating:
-            return faults.terminating(namespace)
+            message = f"namespace {namespace} is being deleted, so no certificate is issued there"
+            return Fault("Terminating", message)
         if namespace in self._foreign:
-            return faults.foreign(namespace)
+            cause = f"{secret_name(namespace)} was not made by the proxy, which neither changes nor trusts it"
+            return Fault("SecretConflict", f"{cause}; delete it, {_INSTEAD}")
         return self._unavailable
 
     def failure(self, namespace: str) -> Fault | None:
@@ -121,7 +146,7 @@ class IssuedTrust:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """A leader's reports end with its term."""
+        """The failures that a leader reports are dropped when its term ends."""
         try:
             yield
         finally:
@@ -131,7 +156,7 @@ class IssuedTrust:
     async def fetch(self, namespace: str) -> BackendSecret | None:
         return await self._api.find(secret_path(namespace), BackendSecret)
 
-    def _ask_to_reread(self, key: TrustKey) -> None:
+    def _ask(self, key: TrustKey) -> None:
         if key[1] is ISSUED:
             self._rereads.add(key[0])
 
@@ -140,10 +165,11 @@ class IssuedTrust:
         with self._table.rereads.answering((namespace, ISSUED)), suppress(APIError):
             secret = None if self.obstacle(namespace) else await self.fetch(namespace)
             if secret and secret.is_issued:
+                self._fingerprints.pop(namespace, None)  # The watch has the last word.
                 self._publish(namespace, self._adding(secret, secret.cas()[:1]))
 
     async def _wait_for_rights(self) -> None:
-        """After an upgrade of the image alone, the rights are missing. All other routes must work on."""
+        """After an upgrade of the image alone, the rights are missing. Other routes must still work."""
         collection = self._watch.collection._replace(metadata_only=True)
         from_the_cache = collection.options("List", {"resourceVersion": "0", "limit": "1"})
         backoff = Backoff(f"first read of {collection}")
@@ -152,15 +178,15 @@ class IssuedTrust:
                 await self._api.get(collection.path, Page, **from_the_cache)
                 return
             except APIError as error:
-                if error.code == 403 and self._unavailable != faults.FORBIDDEN:
+                if error.code == 403 and self._unavailable != _FORBIDDEN:
                     log.warning("no backend certificate can be issued", extra={"cause": str(error)})
-                    self._unavailable = faults.FORBIDDEN
+                    self._unavailable = _FORBIDDEN
                     await self._publish_all()
                 await asyncio.sleep(RIGHTS_SECONDS if error.code == 403 else backoff.after(error))
 
     async def _start_without_the_list(self) -> None:
         await asyncio.sleep(FIRST_LIST_SECONDS)
-        self._unavailable = self._unavailable or faults.UNREAD
+        self._unavailable = self._unavailable or _UNREAD
         await self._publish_all()
 
     def _apply(self, key: Key, secret: BackendSecret | Unusable | None) -> None:
@@ -179,15 +205,11 @@ class IssuedTrust:
         else:
             self._foreign.discard(namespace)
         self._publish(namespace, trust)
-        self.changed.fire(namespace)
+        self._table.trust_changed.fire(namespace)  # For the leader, even if the CAs are the same.
 
     def _adding(self, secret: BackendSecret, cas: CAs) -> Trust:
         stored = self._table.stored_trust(secret.metadata.namespace, ISSUED)
         return _trust_in(secret, backend_secret.merged(cas, tls.split(stored.ca or b""))) if cas else stored
-
-    def _follow(self, namespace: str) -> None:
-        self._queue.add(namespace)
-        self.changed.fire(namespace)
 
     async def _reconcile(self, namespace: str) -> None:
         self._publish(namespace)
@@ -210,7 +232,8 @@ class IssuedTrust:
     def _fault(self, namespace: str) -> Fault | None:
         if fault := self.obstacle(namespace) or self._failures.get(namespace):
             return fault
-        return None if self.issued.get(namespace, Contents()).leaf else faults.pending(namespace)
+        is_whole = self.issued.get(namespace, Contents()).leaf
+        return None if is_whole else Fault(PENDING, f"{secret_name(namespace)} is yet to be issued")
 
 
 def _trust_in(secret: BackendSecret, cas: CAs) -> Trust:

@@ -356,6 +356,10 @@ UNTRUSTED = {
 
 # Go trusts these, and the proxy does not. The manual lists them as differences.
 UNSUPPORTED = {
+    "an extension that spells out a default, which DER forbids": (
+        lambda host: signed(host, None, x509.UnrecognizedExtension(CA.oid, bytes.fromhex("3003010100"))),
+        "cannot be read",
+    ),
     "a chain of eleven certificates": (lambda host: under_many_cas(host, 11), "over 10 certificates"),
     "a handshake of over 32 KiB": (
         lambda host: signed(host, None, named(host, *(f"{n:x<40}.example" for n in range(700))), cn="leaf"),

@@ -8,7 +8,6 @@ import pytest
 
 from proxy.backend.dialer import Dialer
 from proxy.backend.errors import UnreachableError
-from proxy.certs import tls
 from proxy.routing.table import Endpoint
 from proxy.trust import verification
 from tests.support import chains
@@ -43,7 +42,3 @@ async def test_openssls_part_of_a_handshake_is_charged_and_so_is_the_verificatio
     with mock.patch("proxy.backend.dialer.verify", lambda *_: before_verifying.extend(charges)):
         await dial(chains.signed(HOST), charges.append)
     assert 0 < sum(before_verifying) < sum(charges)
-
-
-def test_a_server_cannot_choose_a_costly_key_exchange():
-    assert "kx-dhe" not in {each["kea"] for each in tls.unverifying_context().get_ciphers()}
