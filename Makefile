@@ -1,4 +1,4 @@
-# All but test-image and smoke need only make and Python 3.11 to 3.14. See docs/internals/development.md.
+# All but test-image and smoke need only make and Python 3.11 to 3.15. See docs/internals/development.md.
 
 PYTHON ?= python3
 VENV := .venv
@@ -51,7 +51,7 @@ dist: $(VENV)/installed-dev
 	$(BIN)/python -m tests.scripts.dist $(IMAGE:%=--image=%) $(DIGEST:%=--digest=%)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Python 3.11 to 3.14 is needed: try make PYTHON=python3.12")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 16) and "Python 3.11 to 3.15 is needed: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/installed: pyproject.toml .ci/constraints.txt | $(BIN)/pip

@@ -19,7 +19,7 @@ jobs:
       matrix:
         include:
         - {kubernetes: "1.30", python: "3.11"}
-        - {kubernetes: "1.34", python: "3.14"}
+        - {kubernetes: "1.34", python: "3.15"}
     steps:
     - uses: actions/checkout@v4
       with:

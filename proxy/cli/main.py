@@ -3,6 +3,8 @@
 import argparse
 import gc
 import importlib
+import io
+import os
 import sys
 from types import ModuleType
 from typing import NoReturn
@@ -39,7 +41,11 @@ def main() -> int:
             module.configure(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A tenant's text may not fit its encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        if sys.argv[1] in ("serve", "demo") and os.name == "nt":
+            raise CommandError("the proxy itself does not run on Windows; use WSL, or the container image")
         return int(arguments.run(arguments))
     except CommandError as error:
         print(f"webhook-proxy {sys.argv[1]}: {error}", file=sys.stderr)

@@ -38,8 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _show(output: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"  # A tenant's text may not fit the terminal's.
     try:
-        print(output.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(output, flush=True)
     except BrokenPipeError:  # As with `| head`. Python would flush again at exit, and complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,6 +1,6 @@
-"""Kubernetes' own stable, writable resources, for the commands that run with no cluster to ask.
+"""Kubernetes' own stable, writable resources as of 1.37, for the commands that have no cluster to ask.
 
-A test compares this table with the API server's discovery.
+A test compares this table with the discovery of the API server that the tests run.
 """
 
 from proxy.model.discovery import Discovery, Served
@@ -14,6 +14,7 @@ _KINDS = {
         Service/proxy/status !Namespace/finalize/status !Node/proxy/status !PersistentVolume/status""",
     "admissionregistration.k8s.io/v1": """
         !MutatingWebhookConfiguration !ValidatingWebhookConfiguration
+        !MutatingAdmissionPolicy !MutatingAdmissionPolicyBinding
         !ValidatingAdmissionPolicy/status !ValidatingAdmissionPolicyBinding""",
     "apiextensions.k8s.io/v1": "!CustomResourceDefinition/status",
     "apiregistration.k8s.io/v1": "!APIService/status",
@@ -26,7 +27,8 @@ _KINDS = {
     "autoscaling/v1": "HorizontalPodAutoscaler/status",
     "autoscaling/v2": "HorizontalPodAutoscaler/status",
     "batch/v1": "CronJob/status Job/status",
-    "certificates.k8s.io/v1": "!CertificateSigningRequest/approval/status",
+    "certificates.k8s.io/v1": """
+        PodCertificateRequest/status !CertificateSigningRequest/approval/status !ClusterTrustBundle""",
     "coordination.k8s.io/v1": "Lease",
     "discovery.k8s.io/v1": "EndpointSlice",
     "events.k8s.io/v1": "Event",
@@ -35,11 +37,13 @@ _KINDS = {
     "node.k8s.io/v1": "!RuntimeClass",
     "policy/v1": "PodDisruptionBudget/status",
     "rbac.authorization.k8s.io/v1": "Role RoleBinding !ClusterRole !ClusterRoleBinding",
-    "resource.k8s.io/v1": "ResourceClaim/status ResourceClaimTemplate !DeviceClass !ResourceSlice",
+    "resource.k8s.io/v1": """
+        ResourceClaim/status ResourceClaimTemplate !DeviceClass !DeviceTaintRule/status !ResourceSlice""",
     "scheduling.k8s.io/v1": "!PriorityClass",
     "storage.k8s.io/v1": """
         CSIStorageCapacity !CSIDriver !CSINode !StorageClass !VolumeAttachment/status
         !VolumeAttributesClass""",
+    "storagemigration.k8s.io/v1": "!StorageVersionMigration/status",
 }
 
 

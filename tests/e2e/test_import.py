@@ -12,9 +12,12 @@ from tests.support.manifests import rule, unique
 from tests.support.proxy import COMMAND
 from tests.support.waiting import eventually
 
-# The table describes this minor version. An older one lacks these.
-NEWEST = 34
-SINCE_1_30 = {
+# What the table has, and a cluster before this minor version may lack.
+SINCE = {
+    37: {"clustertrustbundles", "devicetaintrules", "podcertificaterequests", "storageversionmigrations"}
+}
+SINCE[36] = {"mutatingadmissionpolicies", "mutatingadmissionpolicybindings"}
+SINCE[34] = {
     "deviceclasses",
     "ipaddresses",
     "pods/resize",
@@ -46,7 +49,7 @@ def test_the_table_of_built_in_resources_agrees_with_discovery(cluster):
     }
     assert served - table == set()
     absent = {name for _, _, name, _, _ in table - served}
-    allowed = set() if cluster.minor_version() == NEWEST else SINCE_1_30
+    allowed = {name for minor, names in SINCE.items() if cluster.minor_version() < minor for name in names}
     assert {name for name in absent if not {name, name.partition("/")[0]} & allowed} == set()
 
     groups = cluster.api.get("/apis").ok()["groups"]

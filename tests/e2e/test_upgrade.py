@@ -29,7 +29,7 @@ from tests.support.waiting import eventually
 
 PREVIOUS = "webhookproxy.dev/previous-conversion"
 SOURCES = [pytest.param((each, False), id=f"{each.version}-recorded") for each in RELEASES]
-SOURCES += [pytest.param((each, True), id=f"{each.version}-from-git") for each in RELEASES if each.in_history]
+SOURCES += [pytest.param((each, True), id=f"{each.version}-from-git") for each in RELEASES if each.can_run]
 
 # The first test of each source waits for the whole journey.
 pytestmark = pytest.mark.timeout(600)

@@ -28,7 +28,7 @@ _PACKAGES = {
     "lua": ("lua", ["lua"]),
     "syft": ("syft", ["syft"]),
     "python3.11": ("python-3.11", ["python 3.11.*"]),
-    "python3.14": ("python-3.14", ["python 3.14.* *_cp314"]),  # The build with the GIL.
+    "python3.15": ("python-3.15", ["python 3.15.* *_cp315"]),  # The build with the GIL.
 }
 _INSTALLED_AS = {"helm3": "helm"}
 

@@ -25,6 +25,7 @@ class Release:
     version: str
     commit: str
     own_packages: tuple = ()  # Those that it imports and the current code does not, pinned.
+    last_python: tuple = (3, 99)  # The newest that those packages are built for.
 
     @property
     def recordings(self):
@@ -34,8 +35,10 @@ class Release:
         return yaml.load((self.recordings / name).read_text(), yaml.CSafeLoader)
 
     @property
-    def in_history(self):
-        """False in a shallow clone, in a source archive, and without git."""
+    def can_run(self):
+        """False in a shallow clone, in a source archive, without git, and on too new a Python."""
+        if sys.version_info[:2] > self.last_python:
+            return False
         try:
             return _git("cat-file", "-e", f"{self.commit}^{{tree}}", check=False).returncode == 0
         except FileNotFoundError:
@@ -56,7 +59,7 @@ CURRENT = Build(ROOT, (COMMAND,))
 
 # After adding a row, run `python -m tests.scripts.record VERSION`.
 RELEASES = [
-    Release("0.1.0", "06baf41cfe50664c541d7943712f6efcd41caeb5", ("cel-expr-python==0.1.4",)),
+    Release("0.1.0", "06baf41cfe50664c541d7943712f6efcd41caeb5", ("cel-expr-python==0.1.4",), (3, 14)),
     Release("0.2.0", "819deeb274da76e5d5c534881eda10a1b8204222"),
 ]
 

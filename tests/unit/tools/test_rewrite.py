@@ -300,3 +300,11 @@ def test_an_empty_configuration_and_a_constraint_are_dropped_with_a_note(body):
     split = Split(body)
     assert (split.tenant, names_in(split.admin)) == ([], [])
     assert body["kind"] in split.notes("dropped")
+
+
+def test_kinds_of_kubernetes_1_37_are_known_with_no_cluster():
+    bundle = manifest("certificates.k8s.io/v1", "ClusterTrustBundle", "a", None)
+    migration = manifest("storagemigration.k8s.io/v1", "StorageVersionMigration", "b", None)
+    split = Split(bundle, migration, manifest("certificates.k8s.io/v1", "PodCertificateRequest", "c"))
+    assert split.notes("dropped").count("it is cluster-scoped") == 2
+    assert (split.tenant, names_in(split.admin)) == ([], ["PodCertificateRequest c"])
