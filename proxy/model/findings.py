@@ -49,7 +49,7 @@ class Finding(NamedTuple):
     more_paths: int = 0  # How many were left out.
 
 
-class Report(NamedTuple):
+class Findings(NamedTuple):
     """All that the proxy found in one request. Only for an `answered` review does no finding mean a pass."""
 
     findings: list[Finding]
@@ -106,7 +106,7 @@ def encode(findings: Iterable[Finding], reviews: Sequence[str], of: int) -> list
     return [f"{_PREFIX} {_checksum(text)} {n}/{len(pieces)} {piece}" for n, piece in enumerate(pieces, 1)]
 
 
-def decode(warnings: Iterable[str]) -> Report:
+def decode(warnings: Iterable[str]) -> Findings:
     """From the texts of all the warnings of one response, in any order. Other warnings are passed over."""
     pieces: dict[str, dict[int, str]] = {}
     for found in filter(None, map(_PIECE.fullmatch, warnings)):
@@ -125,7 +125,7 @@ def decode(warnings: Iterable[str]) -> Report:
     elif len(answered) < max(part.of for part in parts):
         gap = "some webhooks were not asked, or other warnings crowded out their report"
     whole = frozenset(review for part in parts if not part.omitted for review in part.reviews)
-    return Report(findings, bool(pieces), gap, whole)
+    return Findings(findings, bool(pieces), gap, whole)
 
 
 def _shortened(finding: Finding, length: int) -> Finding:

@@ -29,13 +29,13 @@ _WARNING = re.compile(r'299 \S+ "((?:[^"\\]|\\.)*)"')
 class Reply(NamedTuple):
     """What came of a dry run. Webhooks may have answered even if it was refused."""
 
-    report: findings.Report
+    report: findings.Findings
     error: APIError | None
 
 
 class _Answer(NamedTuple):
     body: bytes
-    report: findings.Report
+    report: findings.Findings
 
 
 class _Access(Struct):
@@ -143,7 +143,7 @@ class Client:
         return True
 
 
-def _report(warnings: Iterable[str]) -> findings.Report:
+def _report(warnings: Iterable[str]) -> findings.Findings:
     return findings.decode(
         re.sub(r"\\(.)", r"\1", text) for header in warnings for text in _WARNING.findall(header)
     )
