@@ -46,7 +46,10 @@ class Dialer:
                 connection = await self._handshake(await _connected_socket(endpoint), endpoint, charge)
             try:
                 with measuring(charge):
-                    verify(connection.peer_certificates(), endpoint.ca, endpoint.hostname, datetime.now(UTC))
+                    presented = connection.peer_certificates()
+                    if sum(map(len, presented)) > MAX_HANDSHAKE_BYTES:  # Some came as OpenSSL was reading.
+                        raise _too_large(endpoint)
+                    verify(presented, endpoint.ca, endpoint.hostname, datetime.now(UTC))
             except BaseException:
                 connection.close()
                 raise
@@ -68,10 +71,10 @@ class Dialer:
     async def _handshake(self, plain: socket.socket, endpoint: Endpoint, charge: Charge) -> Connection:
         """The socket is ours. Had aiofastnet made it, a cancellation just after the handshake would close it
         while the event loop still polls it, and libuv would abort the process."""
-        too_long = asyncio.timeout(None)
-        loop = _HandshakeLoop(charge, too_long)
+        too_large = asyncio.timeout(None)
+        loop = _HandshakeLoop(charge, too_large)
         try:
-            async with too_long:
+            async with too_large:
                 try:
                     _, connection = await aiofastnet.create_connection(
                         cast(asyncio.AbstractEventLoop, loop),
@@ -87,13 +90,17 @@ class Dialer:
                     plain.close()
                     raise
         except TimeoutError:
-            if not too_long.expired():
+            if not too_large.expired():
                 raise
-            cause = f"the handshake is larger than {MAX_HANDSHAKE_BYTES // 1024} KiB"
-            raise HandshakeError(f"TLS with {endpoint.hostname}:{endpoint.port} failed: {cause}") from None
+            raise _too_large(endpoint) from None
         finally:
             loop.finish()
         return connection
+
+
+def _too_large(endpoint: Endpoint) -> HandshakeError:
+    cause = f"the handshake is larger than {MAX_HANDSHAKE_BYTES // 1024} KiB"
+    return HandshakeError(f"TLS with {endpoint.hostname}:{endpoint.port} failed: {cause}")
 
 
 class _HandshakeLoop:
@@ -103,11 +110,12 @@ class _HandshakeLoop:
     then. So until `finish` the transport's reader is wrapped, to bound what it reads and to charge its time.
     """
 
-    def __init__(self, charge: Charge, too_long: asyncio.Timeout) -> None:
-        self._loop, self._too_long = asyncio.get_running_loop(), too_long
+    def __init__(self, charge: Charge, too_large: asyncio.Timeout) -> None:
+        self._loop, self._too_large = asyncio.get_running_loop(), too_large
         self._charge: Charge | None = charge  # None once the handshake is over.
         self._readers: dict[int, Callable[[], object]] = {}
         self._received = 0
+        self._handshake_timer: asyncio.TimerHandle | None = None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loop, name)
@@ -122,8 +130,17 @@ class _HandshakeLoop:
         self._readers.pop(descriptor, None)
         self._loop.remove_reader(descriptor)
 
+    def call_later(
+        self, seconds: float, callback: Callable[..., object], *args: object
+    ) -> asyncio.TimerHandle:
+        timer = self._loop.call_later(seconds, callback, *args)
+        self._handshake_timer = self._handshake_timer or timer
+        return timer
+
     def finish(self) -> None:
         self._charge = None
+        if self._handshake_timer:  # After a cancellation, it would keep the transport's buffers for a minute.
+            self._handshake_timer.cancel()
         while self._readers:
             self.add_reader(*self._readers.popitem())
 
@@ -133,7 +150,7 @@ class _HandshakeLoop:
         self._received += waiting[0]
         if self._received > MAX_HANDSHAKE_BYTES:
             self.remove_reader(descriptor)
-            self._too_long.reschedule(0)
+            self._too_large.reschedule(0)
         else:
             with measuring(charge):
                 self._readers[descriptor]()

@@ -1,11 +1,13 @@
 """What a backend's handshake may cost, and who pays for it."""
 
 import asyncio
+import gc
 import time
 from unittest import mock
 
 import pytest
 
+from proxy.backend import dialer
 from proxy.backend.dialer import Dialer
 from proxy.backend.errors import UnreachableError
 from proxy.routing.table import Endpoint
@@ -42,3 +44,16 @@ async def test_openssls_part_of_a_handshake_is_charged_and_so_is_the_verificatio
     with mock.patch("proxy.backend.dialer.verify", lambda *_: before_verifying.extend(charges)):
         await dial(chains.signed(HOST), charges.append)
     assert 0 < sum(before_verifying) < sum(charges)
+
+
+async def test_a_handshake_that_is_cut_off_leaves_nothing_behind(monkeypatch):
+    def transports():
+        gc.collect()
+        return sum(type(each) is dialer._HandshakeLoop for each in gc.get_objects())
+
+    before = transports()
+    monkeypatch.setattr(dialer, "MAX_HANDSHAKE_BYTES", 10)
+    with pytest.raises(UnreachableError, match="handshake is larger"):
+        await dial(chains.signed(HOST))
+    await asyncio.sleep(0)
+    assert transports() <= before
