@@ -1,11 +1,15 @@
-"""`webhook-proxy release`."""
+"""`webhook-proxy release`: handing the conversion of CRDs back."""
 
 import argparse
+import asyncio
 import os
 import re
 from pathlib import Path
 
+from proxy.controllers.conversion import crds
+from proxy.kube.api import APIError, ConfigurationError, connect
 from proxy.model import names
+from proxy.runtime.errors import CommandError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -22,8 +26,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from proxy.tools.release import release  # Only now: the Kubernetes client takes a second to import.
-
     release(arguments.crds, arguments.kubeconfig)
     return 0
 
@@ -32,3 +34,24 @@ def _crd_name(text: str) -> str:
     if not re.fullmatch(rf"{names.DNS_LABEL}\.{names.DNS_SUBDOMAIN}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a CRD's name, such as orders.shop.example")
     return text
+
+
+def release(names: list[str], kubeconfig: Path | None) -> None:
+    try:
+        failures = asyncio.run(_release_each(names, kubeconfig))
+    except ConfigurationError as error:
+        raise CommandError(error) from None
+    if failures:
+        raise CommandError("; ".join(failures))
+
+
+async def _release_each(names: list[str], kubeconfig: Path | None) -> list[str]:
+    """One CRD's failure does not keep the others from being released."""
+    failures = []
+    async with connect(kubeconfig) as api:
+        for name in names:
+            try:
+                print(f"{name}: {await crds.release(api, name)}")
+            except (APIError, crds.ReleaseError) as error:
+                failures.append(f"{name}: {error}")
+    return failures

@@ -1,16 +1,19 @@
-"""The steps of an import, in order."""
+"""The steps of an import, in order, and what becomes of a `namespaceSelector` on the way."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from proxy.manifests.documents import Document
 from proxy.model import names
-from proxy.model.webhook import native_path
+from proxy.model.names import NAME_LABEL
+from proxy.model.schema import problems_of
+from proxy.model.webhook import LabelSelector, native_path
 from proxy.routing.route import CONVERSION, CASource, Hook, Issuer
-from proxy.routing.selectors import spelled
-from proxy.tools.importer import namespaces
+from proxy.routing.selectors import Selector, selects, spelled, terms_of
 from proxy.tools.importer.backends import CA, Backend, service_of
 from proxy.tools.importer.notes import Note, NotImportableError, listing
 from proxy.tools.importer.routes import Entry, grant_manifests, pack, route_manifest
@@ -73,8 +76,8 @@ def import_webhooks(
 def _without_rivals(entries: list[Entry], namespace: str, notes: list[Note]) -> list[Entry]:
     """Of webhooks that never ran in one namespace, keep the one that names this namespace, or the first."""
     kept: list[Entry] = []
-    for entry in sorted(entries, key=lambda each: not namespaces.is_named(each.by_name, namespace)):
-        rivals = (each for each in kept if namespaces.exclude_each_other(entry.by_name, each.by_name))
+    for entry in sorted(entries, key=lambda each: not _is_named(each.by_name, namespace)):
+        rivals = (each for each in kept if _exclude_each_other(entry.by_name, each.by_name))
         if rival := next((each for each in rivals if overlap(entry.hook, each.hook)), None):
             reason = f"its namespaceSelector ({spelled(entry.by_name)}) excludes that of {rival.native}"
             notes.append(Note("dropped", str(entry.native), reason))
@@ -129,8 +132,8 @@ class _Translator:
                 "import the output of `kubectl get -o yaml` instead"
             )
         settings = dict(native.settings)
-        by_name, by_label = namespaces.split_selector(settings.pop("namespaceSelector", {}))
-        namespaces.require_selected(by_label, self._destination.namespace, self._destination.labels)
+        by_name, by_label = split_selector(settings.pop("namespaceSelector", {}))
+        _require_selected(by_label, self._destination.namespace, self._destination.labels)
         changes = []
         if by_name or by_label:
             terms = spelled(by_name + by_label)
@@ -175,3 +178,31 @@ class _Translator:
         except TooManyRightsError as error:
             raise NotImportableError(str(error)) from None
         return route.hooks[0]
+
+
+def split_selector(written: Any) -> tuple[Selector, Selector]:
+    """The terms that list namespaces by name, and the others."""
+    try:
+        terms = terms_of(LabelSelector.model_validate(written))
+    except ValidationError as error:
+        raise NotImportableError(str(problems_of(error, "namespaceSelector")[0])) from None
+    by_name = tuple(term for term in terms if term.key == NAME_LABEL and term.values)
+    return by_name, tuple(term for term in terms if term not in by_name)
+
+
+def _require_selected(terms: Selector, namespace: str, labels: Mapping[str, str]) -> None:
+    if unmet := tuple(term for term in terms if not term.holds({**labels, NAME_LABEL: namespace})):
+        raise NotImportableError(
+            f"its namespaceSelector needs {spelled(unmet)}, which --namespace-labels does not meet"
+        )
+
+
+def _is_named(by_name: Selector, namespace: str) -> bool:
+    return selects(by_name, {NAME_LABEL: namespace})
+
+
+def _exclude_each_other(first: Selector, second: Selector) -> bool:
+    """Whether no namespace has a name that both accept."""
+    both = first + second
+    candidates = {"some other name"}.union(*(term.values for term in both))
+    return bool(first and second) and not any(_is_named(both, name) for name in candidates)

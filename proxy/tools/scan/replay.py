@@ -22,8 +22,7 @@ from proxy.routing.route import Fault, Hook
 from proxy.routing.selectors import selects
 from proxy.tools.scan.bodies import Manifest, to_create, to_update
 from proxy.tools.scan.client import Client, Reply, is_fatal
-from proxy.tools.scan.redaction import redact
-from proxy.tools.scan.report import WOULD_DENY, WOULD_PATCH, Report, Subject
+from proxy.tools.scan.report import WOULD_DENY, WOULD_PATCH, Report, Subject, redact
 
 # Enough for the default rate with a backend that takes 80 ms, and a small part of a namespace's `maxCalls`.
 _IN_FLIGHT = 8

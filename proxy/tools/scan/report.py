@@ -1,7 +1,10 @@
 """What a scan found, what it could not check, and how both are shown."""
 
+import base64
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from proxy.manifests.documents import one_line
@@ -13,6 +16,9 @@ WOULD_DENY, WOULD_PATCH = "WouldDeny", "WouldPatch"
 # No right and no second try would help with this, so it alone does not make a scan incomplete.
 NOT_REPLAYABLE = "NotReplayable"
 _NAMES_SHOWN = 5  # For one cause. A line stays readable, and JSON has them all.
+REDACTED = "[redacted]"
+# A message may quote a part of a value, or escape some of it. Shorter runs occur in both by chance.
+_RUN = 8
 
 
 class Subject(NamedTuple):
@@ -132,3 +138,25 @@ def _line(label: str, entry: _Entry, names: list[str], operations: set[str], mes
         objects += f" and {len(names) - _NAMES_SHOWN} more"
     subject = f"{objects} ({', '.join(sorted(operations))})" if objects else ""
     return one_line(": ".join(filter(None, (label, subject, entry.source(), message))))
+
+
+def redact(message: str, data: Mapping[str, str]) -> str:
+    """The message without a Secret's values, plain or in base64. A scan's output often ends in a CI log."""
+    decoded = (base64.b64decode(each).decode(errors="replace").strip() for each in data.values())
+    values = [each for each in (*data.values(), *decoded) if each]
+    hidden: set[int] = set()
+    everything = "\0".join(map(_spaced, values))
+    spaced = _spaced(message)
+    for start in range(len(message) - _RUN + 1):
+        if spaced[start : start + _RUN] in everything:
+            hidden.update(range(start, start + _RUN))
+    for value in (each for each in values if len(each) < _RUN):
+        for word in re.finditer(rf"(?<![^\W_]){re.escape(_spaced(value))}(?![^\W_])", spaced):
+            hidden.update(range(*word.span()))
+    runs = groupby(range(len(message)), hidden.__contains__)
+    return "".join(REDACTED if is_hidden else "".join(message[i] for i in run) for is_hidden, run in runs)
+
+
+def _spaced(text: str) -> str:
+    """On its way here, a message may have lost its control characters to spaces."""
+    return re.sub(r"[\x00-\x1f\x7f]", " ", text)

@@ -9,10 +9,9 @@ from proxy.model import names
 from proxy.runtime.errors import CommandError
 from proxy.tools.status.decisions import add_decisions
 from proxy.tools.status.installation import add_installation
-from proxy.tools.status.namespaces import add_bypasses
 from proxy.tools.status.policies import add_policies
 from proxy.tools.status.report import Report
-from proxy.tools.status.routes import add_routes
+from proxy.tools.status.routes import add_bypasses, add_routes
 
 
 async def status(

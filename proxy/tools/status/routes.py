@@ -1,11 +1,14 @@
-"""The routes: what each covers, and what its conditions say is wrong."""
+"""The routes: what each covers, what its conditions say is wrong, and whether its namespace is bypassed."""
 
 from proxy.kube.api import API
 from proxy.kube.lists import Collection
 from proxy.model import names, wire
+from proxy.model.objects import Namespace
 from proxy.model.stored import Condition, StoredRoute
+from proxy.routing import faults
 from proxy.routing import route as compiled
 from proxy.routing.selectors import spelled
+from proxy.runtime.errors import CommandError
 from proxy.tools.status.reading import attempt, items
 from proxy.tools.status.report import Report, Route, Rule, Severity, Webhook
 
@@ -33,6 +36,7 @@ _FIXES = {
     "CertificateNameMismatch": "issue the backend a certificate for {hostname}",
     "BadAnswers": "check the webhook's path and admissionReviewVersions, and read the backend's log",
 }
+_NAMESPACES = "/api/v1/namespaces"
 
 
 async def add_routes(api: API, report: Report) -> None:
@@ -108,3 +112,24 @@ def _with_fix(condition: Condition, route: Route, target: compiled.Target) -> st
         endpoints=f"kubectl -n {target.namespace} describe service {target.service}",
     )
     return f"{condition.message}; {fix}" if fix else condition.message
+
+
+async def add_bypasses(api: API, report: Report) -> None:
+    """Reads the Namespaces, since no condition is written while the proxy is down. Call it second."""
+    with attempt(report, f"the label {names.BYPASS_LABEL}"):
+        bypassed = await _bypassed(api, report.namespace)
+        report.problems = [
+            each for each in report.problems if not (each.reason == "Bypassed" and each.namespace in bypassed)
+        ]
+        for name in bypassed:
+            report.add("warning", ("Namespace", "", name), *faults.bypassed(name))
+
+
+async def _bypassed(api: API, only: str | None) -> set[str]:
+    if only is None:
+        labelled = Collection(_NAMESPACES, metadata_only=True, labels=f"{names.BYPASS_LABEL}=true")
+        return {each.metadata.name async for each in items(api, labelled, Namespace)}
+    # A tenant may get its Namespace, but not list it.
+    if (namespace := await api.find(f"{_NAMESPACES}/{only}", Namespace)) is None:
+        raise CommandError(f"there is no namespace {only}")
+    return {only} if (namespace.metadata.labels or {}).get(names.BYPASS_LABEL) == "true" else set()

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 
 from proxy.model import findings
 from proxy.tools.scan import command
-from proxy.tools.scan.redaction import redact
+from proxy.tools.scan.report import redact
 from tests.support import commands, manifests
 from tests.support.clock import on_fake_clock
 from tests.support.memory_cluster import Answer, Link, MemoryCluster, refusal

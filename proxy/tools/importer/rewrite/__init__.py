@@ -1,1 +1,1 @@
-"""`import --rewrite`: an install stream becomes a tenant's and an administrator's. `split` has the steps."""
+"""`import --rewrite`: an install stream becomes a tenant's and an administrator's."""

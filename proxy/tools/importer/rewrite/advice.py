@@ -10,10 +10,9 @@ from proxy.tools.importer.admin import is_custom
 from proxy.tools.importer.backends import CERT_MANAGER
 from proxy.tools.importer.importer import Destination
 from proxy.tools.importer.notes import Note, listing
-from proxy.tools.importer.rewrite.access import WEBHOOK_CONFIGURATIONS, Access
-from proxy.tools.importer.rewrite.jobs import certgen_secret
 from proxy.tools.importer.rewrite.objects import is_kind, subject
-from proxy.tools.importer.rewrite.workloads import Workload, behind, workloads_in
+from proxy.tools.importer.rewrite.permissions import WEBHOOK_CONFIGURATIONS, Access
+from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, workloads_in
 from proxy.tools.importer.routes import Entry
 
 _WATCH_SETTING = re.compile(r"watch.*namespace|^-+namespaces?$|namespaces?.to.watch", re.IGNORECASE)

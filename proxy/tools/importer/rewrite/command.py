@@ -3,18 +3,42 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
 
-from proxy.manifests.documents import one_line
+from proxy.manifests.documents import Document, one_line
 from proxy.manifests.objects import served_by
+from proxy.model.discovery import qualified
+from proxy.model.objects import Metadata
+from proxy.routing.route import ISSUED, Route
 from proxy.runtime.errors import CommandError
+from proxy.tools.importer import webhooks
+from proxy.tools.importer.backends import service_of
 from proxy.tools.importer.command import Source, outcome, print_notes, print_objects, reading, require_room
-from proxy.tools.importer.importer import Destination
-from proxy.tools.importer.rewrite.grants import Subject
-from proxy.tools.importer.rewrite.split import rewrite
+from proxy.tools.importer.importer import Destination, Imported, import_webhooks
+from proxy.tools.importer.notes import Note, NotImportableError, listing
+from proxy.tools.importer.rewrite.admin_file import (
+    AddedRole,
+    AdminFile,
+    Subject,
+    role_name,
+    tenant_permissions,
+)
+from proxy.tools.importer.rewrite.advice import advice, unknown_kinds
+from proxy.tools.importer.rewrite.certificates import Trust, with_issued_certificates
+from proxy.tools.importer.rewrite.conversion import converted_by_proxy
+from proxy.tools.importer.rewrite.exemption import exempt_backend, labels_of
+from proxy.tools.importer.rewrite.objects import is_hook, namespace_of, subject
+from proxy.tools.importer.rewrite.placement import Placement
+from proxy.tools.importer.rewrite.relocation import Relocation
+from proxy.tools.importer.rewrite.roles import Roles, is_rbac
+from proxy.tools.importer.rewrite.workloads import without_futile_jobs
+from proxy.tools.importer.rules import Catalog
+from proxy.tools.importer.webhooks import Native, is_configuration
+from proxy.validation.rights import rights_of
 
 
 def print_stream(
@@ -63,3 +87,90 @@ def _replacing(path: Path, text: str) -> Iterator[None]:
             draft.replace(target)
     except OSError as error:
         raise CommandError(one_line(f"{path}: {error.strerror}")) from None
+
+
+class Rewritten(NamedTuple):
+    tenant: list[dict[str, Any]]
+    admin_file: AdminFile
+    imported: Imported
+    notes: list[Note]
+
+
+def rewrite(
+    documents: list[Document],
+    destination: Destination,
+    catalog: Catalog,
+    tenants: list[Subject],
+    aggregate: bool,
+) -> Rewritten:
+    """`tenants` get the rights that the tenant needs. With `aggregate`, every namespace's admin does."""
+    notes: list[Note] = []
+    namespace, documents = destination.namespace, _latest(documents, notes)
+    backends = _backend_namespaces(webhooks.find(documents, [])) - {destination.proxy_namespace}
+    move = Relocation(documents, backends, namespace)
+    if move.left:
+        notes.append(Note("changed", f"namespace {listing(move.left)}", f"its objects move to {namespace}"))
+
+    roles = Roles([each for each in documents if is_rbac(each)], move, catalog.discovery, notes)
+    others = [each for each in documents if not is_rbac(each) and not is_configuration(each)]
+    placed = Placement(others, move, catalog, notes)
+    objects = without_futile_jobs(placed.tenant, roles.access, notes)
+
+    configurations = [move.rewritten(each, notes) for each in documents if is_configuration(each)]
+    empty = (each for each in configurations if not each.at(list, "webhooks"))
+    notes += (Note("dropped", subject(each), "it has no webhooks") for each in empty)
+    natives = webhooks.find([*configurations, *placed.definitions], notes)
+    homes = [labels_of(each, documents) for each in backends]
+    for native in natives:
+        exempt_backend(native, homes, objects, notes)
+        if (service := native.client.service) and service.namespace in move.left:
+            service.namespace = namespace
+    trust = Trust(objects, natives, roles.access, moved=bool(backends - {namespace}))
+    imported = import_webhooks(natives, trust.find, destination, catalog)
+    entries = imported.entries
+    issued = {each.backend.service for each in entries if each.backend.ca is ISSUED}
+    objects = with_issued_certificates(objects, issued, notes)
+
+    routes = (Route(Metadata(), hooks=(each.hook,)) for each in entries)
+    rights = [right for route in routes for right in rights_of(route, catalog.policy, catalog.discovery)]
+    added = [
+        AddedRole(role_name(namespace, permissions), tenants, permissions, purpose, aggregate)
+        for purpose, permissions in tenant_permissions(placed.definitions, objects, rights, catalog).items()
+        if permissions
+    ]
+    admin_file = AdminFile(
+        namespace,
+        [converted_by_proxy(each, destination, notes) for each in placed.definitions],
+        placed.administrator,
+        [*added, *roles.added],
+    )
+    notes += [*imported.notes, *advice(objects, entries, roles.access, destination)]
+    notes += unknown_kinds(objects, catalog.discovery)
+    if added and not (tenants or aggregate):
+        resources = listing(
+            qualified(each.group, each.resource) for role in added for each in role.permissions
+        )
+        advised = "the administrator's file gives nobody your rights on these; name yourself with --tenant"
+        notes.append(Note("check", resources, advised))
+    # Rights come before the Pods that use them, and routes after all that they could refuse.
+    tenant = [*roles.manifests, *(each.body for each in objects), *imported.grants, *imported.routes]
+    return Rewritten(tenant, admin_file, imported, notes)
+
+
+def _latest(documents: list[Document], notes: list[Note]) -> list[Document]:
+    """Of an object that appears twice the later one counts, as with `kubectl apply`."""
+    latest: dict[object, Document] = {}
+    for position, each in enumerate(documents):
+        key = (each.group, each.kind, namespace_of(each), each.name or position, is_hook(each))
+        if key in latest and latest[key].body != each.body:
+            notes.append(Note("dropped", subject(each), f"its first definition gives way to {each}"))
+        latest[key] = each
+    return list(latest.values())
+
+
+def _backend_namespaces(natives: list[Native]) -> set[str]:
+    namespaces = set()
+    for native in natives:
+        with suppress(NotImportableError):  # The import reports it.
+            namespaces.add(service_of(native.client).namespace or "")
+    return namespaces - {""}

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from proxy.manifests.documents import Document
 from proxy.model.names import NAME_LABEL, listed
 from proxy.routing.selectors import selects
-from proxy.tools.importer.namespaces import split_selector
+from proxy.tools.importer.importer import split_selector
 from proxy.tools.importer.notes import Note, NotImportableError, listing
-from proxy.tools.importer.rewrite.mounts import serving_secret
+from proxy.tools.importer.rewrite.certificates import serving_secret
 from proxy.tools.importer.rewrite.objects import is_kind
 from proxy.tools.importer.rewrite.workloads import behind
 from proxy.tools.importer.webhooks import Native

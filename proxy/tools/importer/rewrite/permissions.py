@@ -32,6 +32,7 @@ _NOT_SERVED = "removed what does not exist"
 _WITHHELD = "withheld what would let the tenant lift its own limits"
 _EXPANDED = "replaced a wildcard by the namespaced resources that are known"
 _ORDINARY = "replaced the verb * by the ordinary verbs"
+WEBHOOK_CONFIGURATIONS = ("mutatingwebhookconfigurations", "validatingwebhookconfigurations")
 
 
 class PolicyRule(Struct, rename="camel"):
@@ -148,3 +149,16 @@ def as_rules(permissions: Iterable[Permission]) -> list[dict[str, Any]]:
         | {"verbs": list(its_verbs)}
         for (group, names_, its_verbs), listed in resources.items()
     ]
+
+
+class Access(Struct):
+    """What becomes of a ServiceAccount's rights, which says much about the workloads that run as it."""
+
+    kept: set[Permission] = field(default_factory=set)
+    lost: set[Permission] = field(default_factory=set)  # On what is cluster-scoped.
+    was_cluster_wide: bool = False
+    is_editor: bool = False  # Bound to the built-in `edit` or `admin`, whose rights are not in `kept`.
+
+    @property
+    def managed_webhooks(self) -> bool:
+        return any(each.writes and each.resource in WEBHOOK_CONFIGURATIONS for each in self.lost)

@@ -22,10 +22,9 @@ from proxy.model.webhook import LabelSelector
 from proxy.routing.selectors import selects, terms_of
 from proxy.tools.importer.admin import admin_may
 from proxy.tools.importer.notes import Level, Note, listing
-from proxy.tools.importer.rewrite.access import Access
-from proxy.tools.importer.rewrite.grants import AddedRole, Subject
+from proxy.tools.importer.rewrite.admin_file import AddedRole, Subject
 from proxy.tools.importer.rewrite.objects import is_hook, is_kind, namespace_of, subject
-from proxy.tools.importer.rewrite.permissions import Confined, PolicyRule, as_rules
+from proxy.tools.importer.rewrite.permissions import Access, Confined, PolicyRule, as_rules
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.routes import RBAC, binding_manifest, role_manifest
 
