@@ -58,6 +58,8 @@ def check_object(plane, manifest):
 def test_an_example_is_valid(plane, example):
     documents = [each for each in yaml.safe_load_all(example) if each is not None]
     assert documents
+    if example.startswith("# prometheus.yml\n"):
+        return  # test_monitoring.py runs it.
     if example.startswith("# values.yaml\n"):
         chart.render(example)
         return

@@ -58,7 +58,10 @@ def test_as_a_pod_with_client_ca_the_proxy_serves_the_api_server_alone(new_contr
     address = plane.api.get("/api/v1/namespaces/webhook-proxy/services/webhook-proxy").ok()["spec"][
         "clusterIP"
     ]
-    with Proxy(plane.new_path("proxy.log"), address, environment=environment), Tenant(plane) as tenant:
+    with (
+        Proxy(plane.new_path("proxy.log"), address, environment=environment) as proxy,
+        Tenant(plane) as tenant,
+    ):
         tenant.route(validating=[webhook("/warn")], mutating=[webhook("/label")])
         assert tenant.create().ok()["metadata"]["labels"] == {"mutated": "true"}
 
@@ -68,3 +71,4 @@ def test_as_a_pod_with_client_ca_the_proxy_serves_the_api_server_alone(new_contr
             stranger.post("/validate", tenant.backend.calls[-1].body)
         assert not isinstance(refusal.value, ssl.SSLCertVerificationError | ConnectionRefusedError)
         assert len(tenant.backend.calls) == 2
+        assert proxy.scrape(token=plane.admin_token).status == 200  # A scraper needs no client certificate.

@@ -2,24 +2,22 @@
 
 import json
 import re
-import threading
-import time
-from http.server import BaseHTTPRequestHandler, HTTPServer
+import shlex
+import subprocess
 
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from proxy.telemetry.metrics import Metrics
+from tests.support.chart import render
 from tests.support.manifests import webhook
-from tests.support.prometheus import RULES, scraping, service_monitor_job
+from tests.support.manual import FENCE
+from tests.support.prometheus import ALERTS, bad_day, scraping, service_monitor_job
 from tests.support.tenant import Tenant
-from tests.support.tools import ROOT
+from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
-ALERTS = {
-    rule["alert"]: rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
-}
 DASHBOARD = json.loads((ROOT / "deploy/dashboard.json").read_text())
 PANELS = [
     re.sub(r"\$__(rate_interval|range)", "5m", target["expr"]).replace("$namespace", ".*")
@@ -103,107 +101,31 @@ def test_the_manual_lists_every_metric_with_its_labels(prometheus, shared_proxy)
     assert documented == {name: (type_, labels[name]) for name, type_ in types.items()}
 
 
-def bad_day(metrics):
-    """The proxy's own registry, in states that would take a real replica minutes or months to reach."""
-    metrics.count_review("conversion", "error", 30)
-    metrics.certificate_expiry.set(time.time() + 86400)
-    metrics.registration_lag.set(600)
-    metrics.source_max_age.set(70)
-    metrics.source_synced.labels("services").set(time.time() - 600)
-    metrics.show_bypassed(["team-a"])
-    metrics.registration_amended.labels("validating").set(1)
-    metrics.conversion_contested.labels("orders.shop.example", "cainjector").set(1)
-    for outcome, reason in (("failed", "Unreachable"), ("unknown", "Forbidden"), ("passed", "Reached")):
-        metrics.canary_result.labels(outcome, reason).set(1)
-        metrics.canary_probes.labels(outcome).inc()
-    # A rate over five minutes, from the few seconds that the test lasts.
-    busy = f"webhook_proxy_process_cpu_seconds_total {1000 * time.monotonic()}".encode()
-    return re.sub(
-        rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, "".join(metrics.whole_view()).encode()
-    )
+def test_the_recipe_gives_a_tenants_prometheus_its_own_series_and_their_alerts(
+    cluster, prometheus, shared_proxy, tmp_path
+):
+    """There is no cluster DNS here, so the name is compared with the chart's, and the address filled in."""
+    namespace, page = prometheus.tenant, (ROOT / "docs/tenants/troubleshooting.md").read_text()
+    section = page.partition("## Your own metrics")[2].replace("team-a", namespace)
+    commands, config = (fence[3] for fence in list(FENCE.finditer(section))[:2])
+    cluster.kubectl("-n", namespace, "create", "serviceaccount", "prometheus")
+    cluster.kubectl("-n", namespace, "create", "rolebinding", "alice", "--clusterrole=admin", "--user=alice")
+    alice = cluster.kubeconfig(user="alice")
+    for command in commands.splitlines():
+        eventually(lambda words=command: cluster.run(*shlex.split(words), kubeconfig=alice))
 
+    (job,) = yaml.safe_load(config)["scrape_configs"]
+    service = render({})["Service/webhook-proxy-replicas"]
+    name = f"_{service['spec']['ports'][0]['name']}._tcp.{service['metadata']['name']}.webhook-proxy.svc"
+    assert job.pop("dns_sd_configs") == [{"names": [name]}]
+    print_ca = next(fence[3] for fence in FENCE.finditer(MANUAL) if "caBundle" in fence[3])
+    print_ca = print_ca.replace("kubectl", f"{tool('kubectl')} --kubeconfig={cluster.admin_kubeconfig}")
+    (tmp_path / "ca.crt").write_bytes(subprocess.check_output(print_ca, shell=True))
+    (tmp_path / "token").write_text(cluster.token(namespace, "prometheus"))
+    job["tls_config"]["ca_file"], job["authorization"]["credentials_file"] = "ca.crt", "token"
 
-SYNCED, MAX_AGE = 'source_synced_timestamp_seconds{source="%s"}', "source_max_age_seconds"
-PASSED, FAILED = (f'canary_probes_total{{outcome="{each}"}}' for each in ("passed", "failed"))
-BREAKER, CALLS = 'backend_breaker_open{webhook="a"}', 'backend_calls_total{webhook="a",outcome="error"}'
-
-
-def thresholds(now):
-    """An alert, the series at one moment, and whether its condition holds. `now` also serves as a counter."""
-    return [
-        ("SourceStale", {SYNCED % "services": now - 80, MAX_AGE: 70}, True),
-        ("SourceStale", {SYNCED % "services": now - 35, MAX_AGE: 70}, False),
-        ("SourceStale", {SYNCED % "services": now - 35, MAX_AGE: 15}, True),
-        ("SourceStale", {SYNCED % "services": now - 150, MAX_AGE: 310}, False),
-        ("SourceStale", {SYNCED % "files": now - 86400, MAX_AGE: 0}, False),
-        ("CanaryIntermittent", {FAILED: now, PASSED: 4 * now}, True),
-        ("CanaryIntermittent", {FAILED: now, PASSED: 20 * now}, False),
-        ("CanaryIntermittent", {FAILED: now, PASSED: 5}, False),
-        ("BackendBreakerOpen", {BREAKER: 1, CALLS: now}, True),
-        ("BackendBreakerOpen", {BREAKER: 1, CALLS: 5}, False),
-        ("BackendBreakerOpen", {BREAKER: 0, CALLS: now}, False),
-    ]
-
-
-class BadDay(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.series.count("validating", "strict", "error", 10, breaker_open=True)
-        self.server.series.count("validating", "lenient", "failed_open", 10)
-        self.send_response(200)
-        self.end_headers()
-        self.wfile.write(bad_day(self.server.metrics))
-        for number, (_, series, _) in enumerate(thresholds(time.time())):
-            for name, value in series.items():
-                self.wfile.write(f"case{number}_{name} {value}\n".encode())
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture(scope="module")
-def troubled(tmp_path_factory):
-    """A Prometheus, and the BadDay that it scrapes."""
-    with HTTPServer(("127.0.0.1", 0), BadDay) as server:
-        server.metrics = Metrics()
-        server.series = server.metrics.for_route("team-a", "orders")
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            with scraping(tmp_path_factory.mktemp("prometheus"), *server.server_address) as prometheus:
-                yield prometheus, server
-        finally:
-            server.shutdown()
-
-
-def test_conditions_hold_only_past_their_thresholds(troubled):
-    prometheus, _ = troubled
-    for number, (alert, series, holds) in enumerate(thresholds(0)):
-        condition = ALERTS[f"WebhookProxy{alert}"]["expr"].replace("webhook_proxy_", f"case{number}_")
-        assert bool(prometheus.query(condition)) == holds, (alert, series)
-
-
-def test_every_alert_can_fire_and_says_why(troubled):
-    prometheus, server = troubled
-    seen = {}
-
-    def has_seen(names):
-        seen.update(prometheus.active_alerts())
-        return seen.keys() >= names
-
-    eventually(lambda: has_seen({"WebhookProxyNoLeader"}))
-    server.metrics.leader.set(1)
-    eventually(lambda: has_seen(ALERTS.keys() - {"WebhookProxyDown"}))
-    eventually(lambda: "WebhookProxyDown" not in prometheus.active_alerts())
-    seen.pop("WebhookProxyDown", None)  # It was pending before the first scrape.
-    server.shutdown()
-    server.server_close()
-    eventually(lambda: has_seen(ALERTS.keys()))
-
-    for alert in seen.values():
-        assert not re.search(r"<no value>|error expanding|\{\{|  ", alert["annotations"]["description"])
-
-
-def test_every_alert_links_to_its_own_section_of_the_runbook():
-    sections = re.findall(r"^### (\w+)\n\n\w", (ROOT / "docs/runbook.md").read_text(), re.M)
-    assert sorted(sections) == sorted(ALERTS)
-    links = {name: rule["annotations"].get("runbook_url") for name, rule in ALERTS.items()}
-    assert links == {name: f"docs/runbook.md#{name.lower()}" for name in sections}
+    with scraping(tmp_path, shared_proxy.host, shared_proxy.secure_metrics_port, job, labels={}) as own:
+        series = own.query('{__name__=~"webhook_proxy_.*"}')
+        assert {each["metric"].get("namespace") for each in series} == {namespace}
+        cluster.api.post(f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": "refused"}})
+        eventually(lambda: "WebhookProxyBackendFailing" in own.active_alerts())

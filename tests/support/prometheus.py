@@ -2,9 +2,13 @@
 
 import base64
 import json
+import re
 import socket
+import time
 from contextlib import contextmanager
 from urllib.parse import urlencode
+
+import yaml
 
 from tests.support.chart import render
 from tests.support.client import Client
@@ -14,6 +18,11 @@ from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
 RULES = ROOT / "deploy/alerts.yaml"
+ALERTS = {
+    rule["alert"]: rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
+}
+# The target has the proxy's namespace, and with `honor_labels` a series' own label wins.
+_AS_A_SERVICE_MONITOR = {"namespace": "webhook-proxy"}
 
 
 class Prometheus(Client):
@@ -59,9 +68,8 @@ def service_monitor_job(plane):
 
 
 @contextmanager
-def scraping(directory, host, port, job=None):
-    # As a ServiceMonitor does it: the target has the proxy's namespace, and a series' own label wins.
-    target = {"targets": [f"{host}:{port}"], "labels": {"namespace": "webhook-proxy"}}
+def scraping(directory, host, port, job=None, labels=_AS_A_SERVICE_MONITOR):
+    target = {"targets": [f"{host}:{port}"], "labels": labels}
     job = {"job_name": "any", "static_configs": [target], **(job or {"honor_labels": True})}
     config = {
         "global": {"scrape_interval": "2s", "evaluation_interval": "1s"},
@@ -84,3 +92,23 @@ def scraping(directory, host, port, job=None):
         process.wait_until(lambda: client.get("/-/ready").status == 200)
         client.wait_for_scrapes()
         yield client
+
+
+def bad_day(metrics):
+    """The proxy's own registry, in states that would take a real replica minutes or months to reach."""
+    metrics.count_review("conversion", "error", 30)
+    metrics.certificate_expiry.set(time.time() + 86400)
+    metrics.registration_lag.set(600)
+    metrics.source_max_age.set(70)
+    metrics.source_synced.labels("services").set(time.time() - 600)
+    metrics.show_bypassed(["team-a"])
+    metrics.registration_amended.labels("validating").set(1)
+    metrics.conversion_contested.labels("orders.shop.example", "cainjector").set(1)
+    for outcome, reason in (("failed", "Unreachable"), ("unknown", "Forbidden"), ("passed", "Reached")):
+        metrics.canary_result.labels(outcome, reason).set(1)
+        metrics.canary_probes.labels(outcome).inc()
+    # A rate over five minutes, from the few seconds that the test lasts.
+    busy = f"webhook_proxy_process_cpu_seconds_total {1000 * time.monotonic()}".encode()
+    return re.sub(
+        rb"(?m)^webhook_proxy_process_cpu_seconds_total .*", busy, "".join(metrics.whole_view()).encode()
+    )
