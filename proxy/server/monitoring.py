@@ -55,7 +55,7 @@ class Monitoring:
     ) -> None:
         self._metrics, self._budgets, self._authorize = metrics, budgets, authorize
         self._unready = unready  # Says why the replica is not ready, or None if it is.
-        # In seconds on the event loop. The whole view of 10,000 routes takes about half a second.
+        # In seconds on the event loop. The whole view of 10,000 routes takes about 0.1 s.
         self._administrators = Share(rate=0.25, burst=2)
         self._anonymous = AnonymousShares(rate=0.1, burst=1, fraction=0.25)
 
@@ -195,7 +195,7 @@ def _pieces(view: Iterator[str]) -> Iterator[bytes]:
 
 
 def _compressed(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    """aiohttp would compress in a thread, where the time cannot be charged. The fastest level saves 90%."""
+    """aiohttp would compress in a thread, where the time cannot be charged. The fastest level is enough."""
     gzip = zlib.compressobj(level=1, wbits=zlib.MAX_WBITS | 16)
     yield from map(gzip.compress, pieces)
     yield gzip.flush()

@@ -67,7 +67,7 @@ async def test_a_flood_from_one_address_leaves_room_for_others_and_one_from_many
     cluster = Cluster()
     flood = asyncio.gather(*(cluster.status(f"bad-{number}") for number in range(500)))
     await asyncio.sleep(0.5)
-    assert await cluster.status(address="192.0.2.2") == 200
+    assert await asyncio.wait_for(cluster.status(address="192.0.2.2"), 0.2) == 200
     await flood
 
     await asyncio.sleep(scrapers.GRANT_SECONDS)
