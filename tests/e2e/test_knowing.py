@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.client import Client
-from tests.support.installation import GUARD, LEASE, MUTATING, VALIDATING, entries_for
+from tests.support.installation import GUARD, LEASE, MUTATING, VALIDATING, entries_for, wait_for_reason
 from tests.support.link import Link
 from tests.support.manifests import config_map, pod, rule, webhook
 from tests.support.process import Process
@@ -29,6 +29,29 @@ def stack(plane):
 @pytest.fixture
 def start(plane, stack):
     return lambda *flags, **options: stack.enter_context(Proxy.on_cluster(plane, *flags, **options))
+
+
+def test_a_new_or_edited_route_is_not_ready_while_a_replica_that_has_missed_it_admits(plane, stack, start):
+    # The API server reaches only the replica that is cut off. The other one leads.
+    link = stack.enter_context(Link([(plane.host, plane.port)]))
+    start("--port=0")
+    start(kubeconfig=plane.kubeconfig(token=plane.token(), server=f"https://{link.host}:{link.port}"))
+    new, edited = tenants = [stack.enter_context(Tenant(plane)) for _ in range(2)]
+    edited.route(validating=[webhook("/allow")])
+    plane.api.delete(GUARD).ok()  # It needs the API server.
+    stack.callback(plane.install)
+
+    link.cut_off()
+    for tenant in tenants:
+        tenant.route(validating=[webhook("/deny")], wait=False)
+    for tenant in tenants:
+        wait_for_reason(tenant, "Ready", "ReplicaBehind")
+    assert (new.create().status, edited.create().status) == (201, 201)  # So Ready would have been wrong.
+
+    link.mend()
+    for tenant in tenants:
+        tenant.wait_for()
+        assert tenant.create().status == 403
 
 
 def test_a_replica_that_is_cut_off_admits_nothing_until_it_has_caught_up(plane, stack, start):
