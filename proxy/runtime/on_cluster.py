@@ -16,11 +16,11 @@ from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.events import Events
 from proxy.controllers.health.controller import HealthController
 from proxy.controllers.issuing import IssuingController
-from proxy.controllers.policies.status import PolicyStatusController
 from proxy.controllers.registration.controller import RegistrationController
 from proxy.controllers.registration.coverage import Coverage
 from proxy.controllers.registration.writer import Writer
 from proxy.controllers.status.controller import StatusController
+from proxy.controllers.status.policies import PolicyStatusController
 from proxy.kube.api import API, ConfigurationError, connect
 from proxy.kube.lease import Election
 from proxy.kube.watched import Watched

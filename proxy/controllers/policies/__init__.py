@@ -1,1 +1,0 @@
-"""WebhookRoutePolicies: following them, and writing their status."""
