@@ -1110,10 +1110,10 @@ metadata:
     app.kubernetes.io/name: webhook-proxy
     app.kubernetes.io/version: "0.3.0"
 rules:
-  # RBAC cannot limit `create` by name.
+  # Each replica has a Lease under a name of its own, beside the leader's.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [webhook-proxy]

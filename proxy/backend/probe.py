@@ -11,7 +11,6 @@ from cryptography import x509
 
 from proxy.backend import errors
 from proxy.backend.dialer import Dialer
-from proxy.backend.meter import Meter, metered
 from proxy.certs import tls
 from proxy.model import names, wire
 from proxy.routing.route import Fault
@@ -43,18 +42,19 @@ class _Validity(NamedTuple):
         return min(max((self.end - self.start) * _LAST_PART, _SHORTEST_NOTICE), _LONGEST_NOTICE)
 
 
-async def probe(dialer: Dialer, endpoint: Endpoint, meter: Meter, is_issued: bool) -> Fault | None:
+async def probe(
+    dialer: Dialer, endpoint: Endpoint, charge: Callable[[float], None], is_issued: bool
+) -> Fault | None:
     """What is wrong with the backend, if anything. It is trusted exactly as for a call.
 
-    `is_issued` says that its certificate comes from `issueCertificate`.
+    `charge` gets the handshake's processor time. `is_issued` says that the route has `issueCertificate`.
     """
     where = f"{endpoint.hostname}:{endpoint.port}"
     deadline = time.monotonic() + TIMEOUT_SECONDS
     try:
-        connection = await dialer.dial(endpoint, deadline, meter.charge)
+        connection = await dialer.dial(endpoint, deadline, charge)
         try:
-            with metered(meter):
-                return expiry(connection.peer_certificates()[0], endpoint, is_issued)
+            return expiry(connection.peer_certificates()[0], endpoint, is_issued)
         finally:
             connection.say_goodbye()
     except TimeoutError:

@@ -21,7 +21,7 @@ WOULD_PATCH = "WouldPatch"
 
 # Kubernetes' objective for a whole write is one second. Half a timeout is slow too, if that is less.
 SLOW_SECONDS = 1
-# Paths get half of a message. The rest is room enough unless both the user's name and the object's are huge.
+# A message has 1,024 bytes. Paths may take half, which leaves room for the user's name and the object's.
 _MAX_NAME, _PATH_BYTES = 253, 512
 
 _BY_OUTCOME = {
@@ -46,7 +46,7 @@ class _Named(Struct):
 
 
 def reasons(call: Call) -> tuple[str, ...]:
-    """None for most calls, and this runs for each."""
+    """This runs for every call, and most have no reason for an Event."""
     if not isinstance(call.request, admission.Request):
         return (CALL_FAILED,) if call.cause else ()
     if call.request.dry_run:

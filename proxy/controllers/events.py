@@ -1,9 +1,11 @@
 """Events on a route, since tenants cannot read the proxy's log.
 
 Occurrences with one route, reason and subject are a *series*, which is one Event. The first is written at
-once. The rest only raise a count in memory, which is written now and then with the latest message. A
-namespace has one allowance for new Events and another for counts, so a flood of repeats hides no news. Its
-writes go one at a time, so a webhook that holds them up holds up no other namespace's.
+once. The rest only raise a count in memory, which is written now and then with the latest message. New
+Events are written before counts, so a flood of repeats hides no news.
+
+Events use only the spare of a namespace's budget, so a flood of them does not delay its routes' status. Its
+Events are written one at a time, so a webhook that holds them up holds up no other namespace's.
 """
 
 import logging
@@ -12,14 +14,13 @@ import secrets
 import socket
 import time
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from proxy.budgets.budget import Budgets
 from proxy.controllers import decisions
-from proxy.controllers.pace import Pace
-from proxy.dispatch.token_bucket import TokenBucket
 from proxy.kube.api import API, MERGE_PATCH, APIError
 from proxy.kube.queue import WorkQueue
 from proxy.model import admission, names, wire
@@ -29,20 +30,16 @@ from proxy.telemetry.calls import Call
 
 log = logging.getLogger(__name__)
 
-# A namespace's two allowances each hold this many writes, and regain one in so many seconds.
-BURST, REFILL_SECONDS = 25, 10
 # One Event is written at most this often.
 REPEAT_SECONDS = 5
 # A series ends after this long without an occurrence, well before the API server drops its Event at an hour.
 IDLE_SECONDS = 600
 MAX_SERIES = 64  # For a namespace. With their messages they take about 100 KB.
-WRITES_PER_SECOND = 50  # For a replica. It binds once 250 namespaces all use their allowances up.
+WRITES_PER_SECOND = 50  # For a replica.
 MAX_MESSAGE = 1024  # The API's limit for an Event's note.
-# An Event is a write, so it may wait for the very webhook that it is about. So many namespaces can at once.
+# Writing an Event may wait for the very webhook that it is about. This many namespaces can wait at once.
 _WRITERS = 128
 _ATTEMPTS = 3
-# Wording a message takes microseconds, but for a huge object. Past this share of a core, one is kept longer.
-_WORDING_SHARE = 0.01
 # Ends each Event's name. By it, any replica knows the review of an Event that any other wrote.
 _SUFFIX = f".{names.PROXY}"
 
@@ -60,37 +57,25 @@ class _Series:
     attempted_at: float = -math.inf
     exists: bool = False
 
-
-def _allowance() -> TokenBucket:
-    return TokenBucket(1 / REFILL_SECONDS, BURST, free=0)
-
-
-@dataclass(slots=True)
-class _Namespace:
-    series: dict[Hashable, _Series] = field(default_factory=dict)
-    creations: TokenBucket = field(default_factory=_allowance)
-    updates: TokenBucket = field(default_factory=_allowance)
-    wording: TokenBucket = field(default_factory=lambda: TokenBucket(_WORDING_SHARE, burst=0.05, free=0))
-
-    def allowance(self, series: _Series) -> TokenBucket:
-        return self.updates if series.exists else self.creations
-
-    def make_room(self) -> bool:
-        """By ending the quietest series that has nothing left to write."""
-        if len(self.series) >= MAX_SERIES:
-            written = [key for key, each in self.series.items() if not each.attempts]
-            if not written:
-                return False
-            del self.series[min(written, key=lambda key: self.series[key].attempted_at)]
-        return True
+    @property
+    def due(self) -> float:
+        """When it is to be written, or to end if there is nothing to write."""
+        return self.attempted_at + (REPEAT_SECONDS if self.attempts else IDLE_SECONDS)
 
 
 class Events:
-    def __init__(self, api: API) -> None:
-        self._api = api
-        self._namespaces: dict[str, _Namespace] = {}
-        self._queue = WorkQueue("Events", self._reconcile, _WRITERS)
-        self._pace = Pace(WRITES_PER_SECOND)
+    def __init__(self, api: API, budgets: Budgets) -> None:
+        self._api, self._budgets = api, budgets
+        self._series: dict[str, dict[Hashable, _Series]] = {}  # By namespace.
+        self._queue = WorkQueue(
+            "Events",
+            self._reconcile,
+            _WRITERS,
+            budget_of=budgets.of,
+            writes=True,
+            spare=True,
+            per_second=WRITES_PER_SECOND,
+        )
 
     async def run(self) -> None:
         await self._queue.run()
@@ -107,37 +92,33 @@ class Events:
                 self._count(hook.route.metadata, reason, (hook.type, hook.name), wording)
 
     def _count(self, route: Metadata, reason: str, subject: Hashable, wording: Callable[[], str]) -> None:
-        if (namespace := self._namespaces.get(route.namespace)) is None:
-            namespace = self._namespaces[route.namespace] = _Namespace()
-        key = (route.uid, reason, subject)
-        if (series := namespace.series.get(key)) is None:
-            if not namespace.make_room():
+        known, key = self._series.setdefault(route.namespace, {}), (route.uid, reason, subject)
+        if (series := known.get(key)) is None:
+            if len(known) >= MAX_SERIES and not _end_quietest(known):
                 return
             name = f"{route.name[:200].rstrip('.-')}.{secrets.token_hex(6)}{_SUFFIX}"
-            series = namespace.series[key] = _Series(route, reason, name, time.time())
-        if not (series.count and namespace.wording.is_spent()):
-            with namespace.wording.charging():
+            series = known[key] = _Series(route, reason, name, time.time())
+        # Wording a message can take parsing a huge object, so a namespace in debt keeps the last one.
+        spare = self._budgets.of(route.namespace).loop.spare
+        if not (series.count and spare.delay()):
+            with spare.measuring():
                 series.message = wording()[:MAX_MESSAGE]
-        if not series.attempts:
-            self._queue.add(route.namespace)
+        was_written = not series.attempts
         series.count, series.last_seen, series.attempts = series.count + 1, time.time(), _ATTEMPTS
+        if was_written:
+            self._queue.add_after(route.namespace, series.due - time.monotonic())
 
-    async def _reconcile(self, name: str) -> float | None:
-        namespace, now = self._namespaces[name], time.monotonic()
-        unwritten = [each for each in namespace.series.values() if each.attempts]
-        for series in sorted(unwritten, key=lambda each: each.attempted_at):
-            if now - series.attempted_at >= REPEAT_SECONDS and not namespace.allowance(series).is_spent():
-                namespace.allowance(series).spend(1)
-                await self._pace.turn()
-                await self._attempt(series)
-                return 0
-        for key, series in list(namespace.series.items()):
-            if not series.attempts and now - series.attempted_at >= IDLE_SECONDS:
-                del namespace.series[key]
-        if not namespace.series:  # By now its allowances are full again.
-            del self._namespaces[name]
+    async def _reconcile(self, namespace: str) -> float | None:
+        known, now = self._series.get(namespace, {}), time.monotonic()
+        for key in [key for key, each in known.items() if each.due <= now and not each.attempts]:
+            del known[key]
+        if not known:
+            self._series.pop(namespace, None)
             return None
-        return 1 if unwritten else IDLE_SECONDS / 10
+        if (first := min(known.values(), key=lambda each: each.due)).due <= now:
+            self._budgets.of(namespace).api_writes.spare.charge(1)
+            await self._attempt(first)
+        return min(each.due for each in known.values()) - time.monotonic()
 
     async def _attempt(self, series: _Series) -> None:
         count = series.count
@@ -166,6 +147,14 @@ class Events:
             )
         else:
             await self._api.send("POST", path, _event(series), Object)
+
+
+def _end_quietest(known: dict[Hashable, _Series]) -> bool:
+    """Returns False if every series has something left to write."""
+    written = [key for key, each in known.items() if not each.attempts]
+    if written:
+        del known[min(written, key=lambda key: known[key].attempted_at)]
+    return bool(written)
 
 
 def _is_own_event(call: Call) -> bool:

@@ -7,20 +7,23 @@ from functools import partial
 from typing import Generic, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
-from proxy.budgets.share import Share
+from proxy.budgets.share import RankedShare, Share
 from proxy.kube.backoff import Backoff
 from proxy.signals import Signal
 
 K = TypeVar("K", bound=Hashable)
+
+# Work is charged once it is done, so this many of a namespace's keys can overdraw its budget together.
+KEYS_PER_NAMESPACE = 4
 
 
 class Payer(Protocol):
     """A namespace's budget."""
 
     @property
-    def loop(self) -> Share: ...
+    def loop(self) -> RankedShare: ...
     @property
-    def api_writes(self) -> Share: ...
+    def api_writes(self) -> RankedShare: ...
 
 
 class WorkQueue(Generic[K]):
@@ -32,7 +35,8 @@ class WorkQueue(Generic[K]):
 
     With `budget_of`, each reconcile's processor time is charged to the key's namespace, and a key whose
     namespace is in debt waits without holding a worker. With `writes` it also waits for a debt of API writes,
-    which `reconcile` charges as it makes them. `per_second` bounds the reconciles of all keys together.
+    which `reconcile` charges as it makes them. With `spare` it uses only what the namespace's other work
+    leaves over. `per_second` bounds the reconciles of all keys together.
     """
 
     def __init__(
@@ -43,12 +47,13 @@ class WorkQueue(Generic[K]):
         *,
         budget_of: Callable[[K], Payer | None] | None = None,
         writes: bool = False,
+        spare: bool = False,
         per_second: float | None = None,
     ) -> None:
         self._job, self._reconcile, self._workers = job, reconcile, asyncio.Semaphore(workers)
-        self._budget_of, self._writes = budget_of, writes
+        self._budget_of, self._writes, self._spare = budget_of, writes, spare
         self._rate = Share(per_second, burst=per_second) if per_second else None
-        self._debtors: WeakValueDictionary[Payer, asyncio.Lock] = WeakValueDictionary()
+        self._lines: WeakValueDictionary[Payer, asyncio.Semaphore] = WeakValueDictionary()
         self._ready: asyncio.Queue[K] = asyncio.Queue()
         self._dirty: set[K] = set()  # Added since their last reconcile began.
         self._held: set[K] = set()  # Being reconciled, or backing off.
@@ -64,10 +69,14 @@ class WorkQueue(Generic[K]):
     def add_after(self, key: K, seconds: float) -> None:
         """Of several times for one key, the earliest counts."""
         loop = asyncio.get_running_loop()
-        due = loop.time() + seconds
+        due = loop.time() + (seconds := max(seconds, 0.001))
         if key not in self._timers or due < self._timers[key][0]:
-            self._cancel_timer(key)
-            self._timers[key] = (due, loop.call_later(max(seconds, 0.001), self._on_timer, key))
+            self.cancel_timer(key)
+            self._timers[key] = (due, loop.call_later(seconds, self._on_timer, key))
+
+    def cancel_timer(self, key: K) -> None:
+        if scheduled := self._timers.pop(key, None):
+            scheduled[1].cancel()
 
     async def run(self, causes: Mapping[K, Iterable[Signal[[]]]] | None = None) -> None:
         """Each key of `causes` is added now, and whenever one of its signals fires."""
@@ -80,42 +89,37 @@ class WorkQueue(Generic[K]):
             async with asyncio.TaskGroup() as group:
                 while True:
                     key = await self._ready.get()
-                    await self._workers.acquire()
-                    if (budget := self._budget_of and self._budget_of(key)) and self._delay(budget):
-                        self._workers.release()
-                        group.create_task(self._process_after_debt(key, budget))
-                    else:
-                        group.create_task(self._process(key, budget))
+                    async with self._workers:  # So that a long queue does not become as many tasks.
+                        group.create_task(self._take(key))
                     await asyncio.sleep(0)  # A long queue of quick work must not hold reviews up.
 
-    def _delay(self, budget: Payer) -> float:
-        return max(budget.loop.delay(), budget.api_writes.delay() if self._writes else 0)
+    async def _take(self, key: K) -> None:
+        if (budget := self._budget_of(key) if self._budget_of else None) is None:
+            await self._process(key, None)
+            return
+        loop, writes = (each.spare if self._spare else each for each in (budget.loop, budget.api_writes))
+        async with self._lines.setdefault(budget, asyncio.Semaphore(KEYS_PER_NAMESPACE)):
+            # It waits only once, or a flood of reviews would starve it.
+            if delay := max(loop.delay(), writes.delay() if self._writes else 0):
+                await asyncio.sleep(delay)
+            await self._process(key, loop)
 
-    async def _process_after_debt(self, key: K, budget: Payer) -> None:
-        """A debtor's keys go one at a time. Each waits once, or a flood of reviews would starve it."""
-        async with self._debtors.setdefault(budget, asyncio.Lock()):
-            await asyncio.sleep(self._delay(budget))
-            await self._workers.acquire()
-            await self._process(key, budget)
-
-    async def _process(self, key: K, budget: Payer | None) -> None:
-        """The caller has acquired a worker."""
+    async def _process(self, key: K, share: Share | None) -> None:
         try:
-            if self._rate:
-                await self._rate.wait()
-                self._rate.charge(1)
-            self._dirty.remove(key)
-            self._held.add(key)
-            self._cancel_timer(key)
-            work = self._reconcile(key)
-            again = await (budget.loop.measure(work) if budget else work)
+            async with self._workers:
+                if self._rate:
+                    await self._rate.wait()
+                    self._rate.charge(1)
+                self._dirty.remove(key)
+                self._held.add(key)
+                self.cancel_timer(key)
+                work = self._reconcile(key)
+                again = await (share.measure(work) if share else work)
         except Exception as error:
             self._dirty.add(key)
             seconds = self._backoffs.setdefault(key, Backoff(self._job)).after(error)
             asyncio.get_running_loop().call_later(seconds, self._release, key)
             return
-        finally:
-            self._workers.release()
         self._backoffs.pop(key, None)
         self._release(key)
         if again is not None:
@@ -130,10 +134,6 @@ class WorkQueue(Generic[K]):
         del self._timers[key]
         self.add(key)
 
-    def _cancel_timer(self, key: K) -> None:
-        if scheduled := self._timers.pop(key, None):
-            scheduled[1].cancel()
-
     def _cancel_timers(self) -> None:
         for key in list(self._timers):
-            self._cancel_timer(key)
+            self.cancel_timer(key)

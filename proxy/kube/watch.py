@@ -85,7 +85,7 @@ class Watch(Generic[T]):
         self._delayed: dict[Key, T | Unusable | None] = {}
         self._delays = WorkQueue(f"watch of {collection}", self._apply_delayed, budget_of=self._payer)
         self._version = ""  # Where to resume.
-        self._next_list = asyncio.Event()
+        self._awaiting_list: set[asyncio.Event] = set()
         self._round = asyncio.timeout(None)  # One list, and the watches that follow it.
 
     async def run(self) -> None:
@@ -99,7 +99,7 @@ class Watch(Generic[T]):
             try:
                 async with asyncio.timeout(None) as self._round:
                     while self._is_served and not await self._is_served():
-                        await self._finish_list(time.monotonic(), self._next_list, set(self._keys))
+                        await self._finish_list(time.monotonic(), set(self._awaiting_list), set(self._keys))
                         await asyncio.sleep(_ABSENT_SECONDS)
                     await self._list()
                     while not self._round.expired():
@@ -111,14 +111,14 @@ class Watch(Generic[T]):
                     await asyncio.sleep(backoff.after(error))
 
     def relist(self) -> asyncio.Event:
-        """List now. The event, of the latest call only, is set once all that was stored before is applied."""
-        self._next_list = asyncio.Event()
+        """List now. The event is set once all that was stored before is applied."""
+        self._awaiting_list.add(listed := asyncio.Event())
         with suppress(RuntimeError):  # Between two rounds, a list comes next anyway.
             self._round.reschedule(0)
-        return self._next_list
+        return listed
 
     async def _list(self) -> None:
-        started, done, gone = time.monotonic(), self._next_list, set(self._keys)
+        started, done, gone = time.monotonic(), set(self._awaiting_list), set(self._keys)
         async for page in pages(self._api, self.collection):
             for raw in page.items or ():
                 found = self._decode(raw)
@@ -129,13 +129,14 @@ class Watch(Generic[T]):
             self._version = page.metadata.resource_version
         await self._finish_list(started, done, gone)
 
-    async def _finish_list(self, started: float, done: asyncio.Event, gone: set[Key]) -> None:
+    async def _finish_list(self, started: float, done: set[asyncio.Event], gone: set[Key]) -> None:
         for key in gone:
             self._keys.remove(key)
             await self._apply(key, None)
         self._on_current(started)
-        self.listed.set()
-        done.set()
+        self._awaiting_list -= done
+        for listed in (self.listed, *done):
+            listed.set()
 
     async def _watch(self) -> None:
         # Half of the time at most, which leaves the other half for riding out a restart of the API server.

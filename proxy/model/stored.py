@@ -14,6 +14,7 @@ from proxy.model.patterns import Namespaces
 # Real selectors have a few labels. The API server stores a hundred thousand, which take 15 MB once decoded.
 MAX_SELECTOR_BYTES = 4096
 MAX_APPLIED_POLICIES = 32  # In one route's status. Those that decide something come first.
+BACKEND_HEALTHY = "BackendHealthy"
 
 # Most statuses say the same. One copy of their words saves a fifth of a route's memory.
 _interned = Interner(64)
@@ -44,9 +45,12 @@ class RouteStatus(Struct, rename="camel", frozen=True, gc=False):
     conditions: tuple[Condition, ...] = ()
     policies: tuple[AppliedPolicy, ...] | None = None
 
+    def condition(self, type_: str) -> Condition | None:
+        return next((each for each in self.conditions if each.type == type_), None)
+
     def is_ready(self, generation: int) -> bool:
-        wanted = ("Ready", "True", generation)
-        return any((each.type, each.status, each.observed_generation) == wanted for each in self.conditions)
+        ready = self.condition("Ready")
+        return ready is not None and (ready.status, ready.observed_generation) == ("True", generation)
 
 
 class StoredRoute(Object):

@@ -14,15 +14,17 @@ from proxy.controllers.canary import CanaryController
 from proxy.controllers.conversion import crds
 from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.events import Events
-from proxy.controllers.health.controller import HealthController
+from proxy.controllers.health.calls import CallHealth
 from proxy.controllers.issuing import IssuingController
 from proxy.controllers.registration.controller import RegistrationController
 from proxy.controllers.registration.coverage import Coverage
 from proxy.controllers.registration.writer import Writer
+from proxy.controllers.status.confirmations import Confirmations
 from proxy.controllers.status.controller import StatusController
 from proxy.controllers.status.policies import PolicyStatusController
 from proxy.kube.api import API, ConfigurationError, connect
 from proxy.kube.lease import Election
+from proxy.kube.replicas import Replicas
 from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import COLLECTIONS, Configuration, Definition
@@ -69,8 +71,10 @@ class Cluster:
         self._rotation = CARotation(
             namespace, self._guard, self._configurations, self._crds, parts.use_certificate
         )
-        self._events = Events(api)
-        self._health = HealthController(api, parts.table, self._routes)
+        self._events = Events(api, parts.budgets)
+        self._replicas = Replicas(api, namespace, seconds, self._routes.is_current, self._routes.relist)
+        self._confirmations = Confirmations(parts.table, self._routes, self._replicas, parts.budgets)
+        self._calls = CallHealth(parts.table, self._routes, self._replicas, parts.budgets)
         issues = not settings.no_backend_certificates
         self._issued = IssuedTrust(api, parts.table, parts.budgets, namespace, seconds, issues)
         parts.table.issuer = f"system:serviceaccount:{namespace}:{names.PROXY}" if issues else None
@@ -103,20 +107,23 @@ class Cluster:
                 *(each.watch.run for each in own),
                 guard.run,
                 events.run,
-                self._health.run,
+                self._calls.run,
             ],
             self._routes.first_reads() | {str(each.watch.collection): each.watch.listed for each in own},
+        )
+        joining = Stage(
+            [self._confirmations.run, self._replicas.run], {"its own Lease": self._replicas.joined}
         )
         coverage = Coverage(table, self._routes, self._configurations)
         return Source(
             guard.judge,
-            caches=[lists, Stage([ca_from.run, issued.run], trust_reads)],
+            caches=[lists, Stage([ca_from.run, issued.run], trust_reads), joining],
             certificate=Stage([self._rotation.run], self._certificate_gates()),
             versions_of=self._versions_of,
             checks=[Stage([coverage.run], {"the leader to register the stored routes": coverage.complete})],
             leader=Leadership(self._election, self._term),
-            observers=[events.observe, ca_from.observe, self._health.observe],
-            is_current=self._routes.is_current,
+            observers=[events.observe, ca_from.observe, self._calls.observe],
+            is_current=self._replicas.may_admit,
             lookups=ClusterLookups(api, budgets),
             authorize_scrape=Scrapers(api, budgets).authorize,
         )
@@ -162,7 +169,15 @@ class Cluster:
             self._parts.metrics,
         )
         status = StatusController(
-            self._api, table, self._routes, registration, conversion, self._parts.conditions
+            self._api,
+            table,
+            self._routes,
+            self._parts.budgets,
+            registration,
+            conversion,
+            self._parts.conditions,
+            self._confirmations,
+            self._calls,
         )
         policies = PolicyStatusController(self._api, table.policy, self._routes.policies)
         backend_secrets = IssuingController(
@@ -176,7 +191,7 @@ class Cluster:
             Stage([self._report_leading, *issuing], lists),
             Stage([backend_secrets.run]),
             Stage([policies.run, registration.run, conversion.run, canary.run], self._certificate_gates()),
-            Stage([status.run, self._health.lead]),  # No route is Ready before anything can answer for it.
+            Stage([status.run]),  # No route is Ready before anything can answer for it.
         ]
 
     def _certificate_gates(self) -> dict[str, asyncio.Event]:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, TypeVar
-from weakref import WeakValueDictionary
 
 from proxy.budgets.budget import Budgets
 from proxy.kube.api import API, APIError
@@ -51,7 +50,6 @@ class ClusterSource:
         self._reader = DiscoveryReader(api)
         self._reading, self._discovered = asyncio.Lock(), asyncio.Event()
         self._ready: set[Key] = set()
-        self._status_locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._max_age = watch_seconds + STALE_MARGIN_SECONDS
         metrics.source_max_age.set(self._max_age)
         self._current_as_of: dict[Collection, float] = {}
@@ -113,7 +111,7 @@ class ClusterSource:
         return {"API discovery": self._discovered, **lists}
 
     def relist(self) -> dict[str, asyncio.Event]:
-        """For a new leader, whose table must hold all that the last one's did."""
+        """Each event is set once the table holds all that was stored before this call."""
         return {f"a new list of {kind}": watch.relist() for kind, watch in self._watches.items()}
 
     def is_current(self) -> bool:
@@ -158,14 +156,11 @@ class ClusterSource:
         self._metrics.source_synced.labels("discovery").set_to_current_time()
         return DISCOVERY_SECONDS
 
-    def status_lock(self, route: Route) -> asyncio.Lock:
-        """Held around each write of a route's status, or one would put back what another had replaced."""
-        return self._status_locks.setdefault(route.metadata.uid, asyncio.Lock())
-
     def wrote_status(self, route: Route, status: RouteStatus) -> None:
         """So that it is not written again before the watch reports it."""
         if self._table.routes(route.metadata.namespace).get(route.metadata.name) is route:
             self.statuses[route.metadata.namespace, route.metadata.name] = status
+            self.status_changed.fire(route.metadata.namespace)
 
     async def _apply_route(self, key: Key, stored: StoredRoute | Unusable | None) -> None:
         namespace, name = key

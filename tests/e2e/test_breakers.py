@@ -25,7 +25,7 @@ def test_status_and_metrics_show_an_open_breaker_until_the_backend_recovers(tena
     assert HUNG["name"] in found["BackendHealthy"]["message"]
 
     rewritten = tenant.route(validating=[HUNG | {"timeoutSeconds": 10}])  # The leader writes the status anew.
-    assert conditions_of(rewritten)["BackendHealthy"] == found["BackendHealthy"]
+    assert conditions_of(rewritten)["BackendHealthy"] == found["BackendHealthy"] | {"observedGeneration": 2}
 
     tenant.backend.released.set()
     assert (tenant.create().status, is_open()) == (201, 0)

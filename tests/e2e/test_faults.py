@@ -20,8 +20,7 @@ from tests.support.waiting import eventually
 SEED = os.environ.get("FAULT_SEED") or "1"
 SECONDS = float(os.environ.get("FAULT_SECONDS") or 50)
 WATCH_TIMEOUT = 2
-# The bound that docs/internals/architecture.md states, under "When a route is not yet enforced".
-STALE_SECONDS = WATCH_TIMEOUT + 10
+STALE_SECONDS = WATCH_TIMEOUT + 10  # The longest that a replica which is cut off goes on admitting.
 
 
 def assert_it_recovers(rig, workload, tenant):

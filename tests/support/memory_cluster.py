@@ -112,7 +112,13 @@ class MemoryCluster:
         if not name:
             return self._collection(resource, query)
         if (stored := self.get(resource, name, namespace)) is None:
-            return refusal(404)
+            is_new_lease = resource == "leases" and "fieldManager" in query
+            return Answer(self.put(resource, body, namespace)) if is_new_lease else refusal(404)
+        if method == "DELETE" and resource == "leases":
+            if body["preconditions"]["resourceVersion"] not in (None, stored["metadata"]["resourceVersion"]):
+                return refusal(409)
+            self.delete(resource, name, namespace)
+            return Answer({})
         return Answer(stored) if method == "GET" else self._change(request, stored)
 
     def _change(self, request, stored):
@@ -123,9 +129,6 @@ class MemoryCluster:
             body = {"metadata": {"resourceVersion": version}, **values}
         elif "webhooks" in body:  # A strategic merge, in which they keep their order.
             body = {**body, "webhooks": list(map(_merged, stored["webhooks"], body["webhooks"]))}
-        elif "fieldManager" in request.query and "status" in body:  # An apply of conditions, by their type.
-            conditions = [*stored.get("status", {}).get("conditions", ()), *body["status"]["conditions"]]
-            body = {**body, "status": {"conditions": list({c["type"]: c for c in conditions}.values())}}
         changed = _merged(stored, body)
         if changed["metadata"]["resourceVersion"] != stored["metadata"]["resourceVersion"]:
             return refusal(409)
@@ -135,7 +138,10 @@ class MemoryCluster:
         name = query.get("fieldSelector", "").partition("=")[2]
 
         def selected(its, manifest):
-            return its == resource and name in ("", manifest["metadata"]["name"])
+            has_label = its != "leases" or query.get("labelSelector") in manifest["metadata"].get(
+                "labels", {}
+            )
+            return its == resource and has_label and name in ("", manifest["metadata"]["name"])
 
         if "watch" in query:
             return Answer(

@@ -1,12 +1,13 @@
 """An installation on a MemoryCluster: replicas with their real wiring and controllers, and no port."""
 
 import asyncio
+import tempfile
 from contextlib import asynccontextmanager
 from unittest import mock
 
 from proxy.budgets.budget import Budgets
 from proxy.cel.workers import Workers
-from proxy.controllers.health import route_probes
+from proxy.controllers.health import probes
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
 from proxy.routing.table import RouteTable
@@ -47,7 +48,7 @@ class Install(MemoryCluster):
         self.replicas = []
         self.apply_manifests()
 
-    async def probe(self, endpoint):
+    async def probe(self, endpoint, charge):
         """Stands in for the network: every backend is well, unless a test replaces this."""
 
     def apply_manifests(self):
@@ -91,7 +92,13 @@ async def installed():
     """Leaving fails if a replica has ended."""
     install = Install()
     try:
-        with mock.patch.object(route_probes, "probe", lambda _, endpoint, *__: install.probe(endpoint)):
+        with (
+            mock.patch.object(
+                probes, "probe", lambda _, endpoint, charge, __: install.probe(endpoint, charge)
+            ),
+            tempfile.TemporaryDirectory() as install.directory,
+            mock.patch.object(tempfile, "tempdir", install.directory),
+        ):
             yield install
     finally:
         for replica in install.replicas:

@@ -79,10 +79,10 @@ metadata:
   name: webhook-proxy
   {{- include "webhook-proxy.metadata" . | nindent 2 }}
 rules:
-  # RBAC cannot limit `create` by name.
+  # Each replica has a Lease under a name of its own, beside the leader's.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [webhook-proxy]

@@ -1,1 +1,1 @@
-"""Telling tenants what became of their routes."""
+"""Telling tenants and administrators what became of their routes and policies."""

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from proxy.model.discovery import Discovery
 from proxy.model.schema import Problem
-from proxy.model.stored import MAX_APPLIED_POLICIES, AppliedPolicy, Condition, RouteStatus
+from proxy.model.stored import BACKEND_HEALTHY, MAX_APPLIED_POLICIES, AppliedPolicy, Condition, RouteStatus
 from proxy.routing import faults
 from proxy.routing.policy import NamespacePolicy
 from proxy.routing.route import CONVERSION, PENDING, Fault, Hook, Route
@@ -13,7 +15,6 @@ from proxy.routing.table import RouteTable
 from proxy.validation import checks
 
 _MAX_MESSAGE = 2048
-BACKEND_HEALTHY = "BackendHealthy"  # Every replica writes this one itself. See `health`.
 
 
 class Findings(NamedTuple):
@@ -25,7 +26,7 @@ class Findings(NamedTuple):
 
 
 class Inspection(NamedTuple):
-    """What is slow to find out about a route. It holds for while route, discovery and policy do."""
+    """What is slow to find out about a route. It is kept until the route, discovery or policy changes."""
 
     problems: list[Problem]  # Of the CA bundle and the expressions. The guard usually keeps them out.
     idle_rules: Fault | None
@@ -63,24 +64,34 @@ def findings(
     return Findings(refusal, backend or conversion or inspection.idle_rules, ready)
 
 
-def status(route: Route, found: Findings, policy: NamespacePolicy, before: RouteStatus) -> RouteStatus:
+def replica_behind(lease: str) -> Fault:
+    return Fault(
+        "ReplicaBehind",
+        f"the proxy's replica with the Lease {lease} has yet to confirm that it enforces the route. "
+        "This ends once it has, or has stopped admitting; if that takes minutes, tell the administrator",
+    )
+
+
+def status(
+    route: Route, found: Findings, health: Condition | None, policy: NamespacePolicy, before: RouteStatus
+) -> RouteStatus:
+    """If `health` is None, BackendHealthy stays as it was."""
     generation = route.metadata.generation
 
-    def condition(type_: str, fault: Fault | None, good: str) -> Condition:
-        reason, message = fault or (type_, good)
-        current = Condition(type_, str(fault is None), reason, message[:_MAX_MESSAGE], generation)
+    def dated(condition: Condition) -> Condition:
+        current = replace(condition, message=condition.message[:_MAX_MESSAGE], observed_generation=generation)
         return current.following(before.conditions)
 
-    return RouteStatus(
-        generation,
-        (
-            condition("Accepted", found.accepted, "the spec is valid"),
-            condition("ResolvedRefs", found.resolved_refs, "all that the route names exists"),
-            condition("Ready", found.ready, "the route is being enforced"),
-            *(each for each in before.conditions if each.type == BACKEND_HEALTHY),
-        ),
-        _applied(policy) or None,
+    def condition(type_: str, fault: Fault | None, good: str) -> Condition:
+        return dated(Condition(type_, str(fault is None), *(fault or (type_, good))))
+
+    conditions = (
+        condition("Accepted", found.accepted, "the spec is valid"),
+        condition("ResolvedRefs", found.resolved_refs, "all that the route names exists"),
+        condition("Ready", found.ready, "the route is being enforced"),
+        dated(health) if health else before.condition(BACKEND_HEALTHY),
     )
+    return RouteStatus(generation, tuple(filter(None, conditions)), _applied(policy) or None)
 
 
 def _applied(policy: NamespacePolicy) -> tuple[AppliedPolicy, ...]:

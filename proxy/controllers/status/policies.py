@@ -1,19 +1,12 @@
 """Writing each policy's status."""
 
-import asyncio
-
-from msgspec import to_builtins
-
-from proxy.kube.api import API, MERGE_PATCH, APIError
+from proxy.controllers.status.controller import write_status
+from proxy.kube.api import API
 from proxy.kube.queue import WorkQueue
 from proxy.model import names
-from proxy.model.objects import Object
 from proxy.model.stored import Condition, PolicyStatus
 from proxy.routing.policy import Policy
 from proxy.sources.policies import COLLECTION, PolicyCache
-
-# After each pass. So a burst of new namespaces costs each policy one write a second.
-_PAUSE_SECONDS = 1
 
 
 class PolicyStatusController:
@@ -21,7 +14,9 @@ class PolicyStatusController:
         self._api, self._policy, self._cache = api, policy, cache
 
     async def run(self) -> None:
-        await WorkQueue("policy status", self._reconcile).run({names.POLICY_PLURAL: [self._cache.changed]})
+        # A burst of new namespaces costs each policy one write a second.
+        queue = WorkQueue("policy status", self._reconcile, per_second=1)
+        await queue.run({names.POLICY_PLURAL: [self._cache.changed]})
 
     async def _reconcile(self, _: str) -> None:
         if not self._cache.seen:
@@ -30,15 +25,7 @@ class PolicyStatusController:
         for name in list(self._cache.seen):
             seen = self._cache.seen.get(name)
             if seen and (wanted := self._status(name, selections[name])) != seen.status:
-                patch = {"metadata": {"uid": seen.metadata.uid}, "status": to_builtins(wanted)}
-                try:
-                    await self._api.send(
-                        "PATCH", f"{COLLECTION}/{name}/status", patch, Object, content_type=MERGE_PATCH
-                    )
-                except APIError as error:
-                    if error.code != 404:
-                        raise
-        await asyncio.sleep(_PAUSE_SECONDS)
+                await write_status(self._api, f"{COLLECTION}/{name}", seen.metadata.uid, wanted)
 
     def _status(self, name: str, selected: int) -> PolicyStatus:
         metadata, before, problem = self._cache.seen[name]

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import median
 
-from proxy.controllers.events import BURST, REFILL_SECONDS
+from proxy.controllers.events import REPEAT_SECONDS
 from proxy.model.names import NAME_LABEL
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
@@ -68,12 +68,12 @@ def _events(cluster, quiet):
     progress(f"{DENIALS:,} denials")
     before, started = _writes(cluster, "events"), time.monotonic()
     with _flood(cluster, "", at_least=DENIALS):
-        eventually(lambda: len(_denials(cluster, "flooded")) >= BURST)  # Its allowance is used up.
+        eventually(lambda: len(_denials(cluster, "flooded")) >= FLOODED_ROUTES)
         during = [_until_its_event(cluster, each.namespace) for each in quiet[BYSTANDERS:]]
     writes = _writes(cluster, "events") - before - BYSTANDERS
-    allowances = 2 * (BURST + 1 + int(time.monotonic() - started) // REFILL_SECONDS)
+    allowed = FLOODED_ROUTES * (1 + int(time.monotonic() - started) // REPEAT_SECONDS)
     name = "10,000 denials in one namespace"
-    yield Row(f"{name}: writes of Events", "", writes, at_most=allowances)
+    yield Row(f"{name}: writes of Events", "", writes, at_most=allowed)
     yield Row(
         f"{name}: until another's Event", "ms", median(during), median(beside), "as dry runs", at_most=1.5
     )

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from tests.support.faults.plan import API_SERVER, CUT, FORGET, PAUSE, Fault
 
 ADMITTED, DENIED, FAILED, UNANSWERED = "admitted", "denied by the backend", "failed closed", "unanswered"
-NOT_YET_STALE = "while a replica may have missed the route and was not yet stale"
 LATE_SERVER = "through an API server that had yet to catch up"
 CATCH_UP_SECONDS = 2
 VIOLATION = "in no window, which is a violation"
@@ -50,7 +49,7 @@ class Episode:
 
 @dataclass
 class History:
-    """These faults can open a window that the manual states. `stale_seconds` is its bound."""
+    """`stale_seconds` is the longest that a replica which is cut off goes on admitting."""
 
     stale_seconds: float
     generations: list = field(default_factory=list)
@@ -64,7 +63,7 @@ class History:
         return [write for write in self.checked() if write.outcome == ADMITTED and not self.window_of(write)]
 
     def window_of(self, write):
-        """The stated window that a write fell in, if any."""
+        """The stated window that a write fell in, if any. No fault of a replica opens one."""
         route = write.forbidden_by
         for episode in self.episodes:
             fault = episode.fault
@@ -76,14 +75,6 @@ class History:
             )
             if is_late and missed_it and write.began < episode.ended + CATCH_UP_SECONDS:
                 return LATE_SERVER
-        if write.began >= route.stored + self.stale_seconds:
-            return None
-        for episode in self.episodes:
-            # A replica that starts has listed. Any other fault can take the API server from one that serves.
-            can_blind = episode.fault.part == API_SERVER or episode.fault.kind in (PAUSE, CUT, FORGET)
-            # Its watch can stay silent after the fault has ended.
-            if can_blind and episode.began < route.ready and route.sent < episode.ended + self.stale_seconds:
-                return NOT_YET_STALE
         return None
 
     def summary(self):

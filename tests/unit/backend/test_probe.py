@@ -9,8 +9,6 @@ from proxy.backend import probe as probing
 from proxy.backend.dialer import Dialer
 from proxy.backend.probe import EXPIRING, expiry, probe
 from proxy.certs import tls
-from proxy.dispatch.budgets import Budget, Reservation
-from proxy.routing.policy import Policy
 from proxy.routing.table import Endpoint
 from tests.support.certificates import identity
 from tests.support.chains import DAMAGED, DER, issue
@@ -29,7 +27,7 @@ async def probed(serve):
 
         endpoint = Endpoint(*listener.getsockname(), HOST, SERVING.ca)
         fault, served = await asyncio.gather(
-            probe(Dialer(), endpoint, Reservation(Budget(Policy().for_namespace("team"))), False),
+            probe(Dialer(), endpoint, lambda _: None, False),
             asyncio.to_thread(accept),
         )
     return fault and fault.reason, served

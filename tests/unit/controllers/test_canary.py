@@ -65,7 +65,7 @@ async def test_one_failure_is_not_reported_and_results_cost_no_write():
         assert published(install) == {"Reached"}
         writes = [each for each in install.requests if each.method != "GET" and "dryRun" not in each.query]
         assert {each.resource for each in writes} == {"leases"}
-        assert len(writes) <= 60 / 3  # The renewals.
+        assert len(writes) <= 60 / 3 + 60 / 5  # The renewals of the leader's Lease, and of the replica's.
 
 
 @on_fake_clock

@@ -1,26 +1,24 @@
 """How Events are counted and bounded, on a fake clock."""
 
 import asyncio
+import itertools
 import json
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
 from msgspec import Raw
 
+from proxy.budgets.budget import Budgets
 from proxy.controllers import decisions
-from proxy.controllers.events import (
-    BURST,
-    IDLE_SECONDS,
-    MAX_SERIES,
-    REFILL_SECONDS,
-    WRITES_PER_SECOND,
-    Events,
-)
+from proxy.controllers.events import IDLE_SECONDS, MAX_SERIES, REPEAT_SECONDS, WRITES_PER_SECOND, Events
 from proxy.model.admission import Request, Resource
+from proxy.routing.policy import Policy
 from proxy.telemetry.calls import Call
 from tests.support.clock import on_fake_clock, until
 from tests.support.manifests import webhook
 from tests.support.memory_cluster import Link, MemoryCluster, refusal
+from tests.support.memory_install import installed
 from tests.support.routes import compiled
 
 ROUTE, OTHER = compiled("team"), compiled("other")
@@ -29,7 +27,7 @@ ROUTE, OTHER = compiled("team"), compiled("other")
 @asynccontextmanager
 async def recording():
     cluster = MemoryCluster()
-    events = Events(Link(cluster).api)
+    events = Events(Link(cluster).api, Budgets(Policy()))
     task = asyncio.create_task(events.run())
     try:
         yield cluster, events
@@ -50,7 +48,7 @@ async def test_a_flood_is_counted_in_few_writes_and_hides_no_news():
             await asyncio.sleep(0.01)
         events.record(ROUTE, "SlowCall", "news")
         await until(lambda: ("SlowCall", 1, "news") in stored(cluster), within=1)
-        assert len(cluster.writes("events")) <= 11 + BURST + 100 / REFILL_SECONDS + 1
+        assert len(cluster.writes("events")) <= 1 + 10 * (1 + 100 / REPEAT_SECONDS)
         await until(lambda: sum(count for _, count, _ in stored(cluster)) == 10_001, within=120)
         assert len(stored(cluster)) == 11
 
@@ -60,8 +58,6 @@ async def test_new_events_are_bounded_for_a_namespace_and_for_the_replica():
     async with recording() as (cluster, events):
         for number in range(1000):
             events.record(ROUTE, "Denied", "", subject=number)
-        await asyncio.sleep(REFILL_SECONDS / 2)
-        assert len(stored(cluster)) in (BURST, BURST + 1)
         await asyncio.sleep(IDLE_SECONDS)
         assert len(stored(cluster)) == MAX_SERIES
 
@@ -69,6 +65,32 @@ async def test_new_events_are_bounded_for_a_namespace_and_for_the_replica():
             events.record(compiled(f"team-{number}"), "Denied", "")
         await asyncio.sleep(2)
         assert 2 * WRITES_PER_SECOND <= len(cluster.objects) - MAX_SERIES <= 3 * WRITES_PER_SECOND + 1
+
+
+@on_fake_clock
+async def test_a_flood_of_events_is_held_to_the_budget_and_does_not_delay_the_namespaces_status():
+    async def flood():
+        for number in itertools.count():
+            denial = call()._replace(hook=replace(hook, name=f"webhook-{number}"))
+            for observe in replica.source.observers:
+                observe(denial)
+            await asyncio.sleep(0.02)
+
+    async with installed() as install:
+        replica = install.start()
+        await until(lambda: replica.ready)
+        install.route("team")
+        at_rest = await until(lambda: install.reason("team") == "Ready")
+        (hook,) = replica.table.routes("team")["route"].hooks
+        flooding = asyncio.create_task(flood())
+        await asyncio.sleep(20)
+        install.requests.clear()
+        await asyncio.sleep(10)
+        assert len(install.writes("events")) in (49, 50, 51)
+        for number in range(40):
+            install.route("team", f"more-{number}")
+        await until(lambda: all(install.reason("team", f"more-{n}") for n in range(40)), at_rest + 0.5)
+        flooding.cancel()
 
 
 @on_fake_clock

@@ -9,15 +9,14 @@ from itertools import groupby
 import pytest
 
 from proxy.backend.probe import EXPIRING, TIMEOUT_SECONDS
-from proxy.controllers.health import reports
-from proxy.controllers.health.prober import HANDSHAKE_TURNS, INTERVAL_SECONDS, TURNS_PER_SECOND, Lane, Prober
-from proxy.controllers.health.reports import HOLD_SECONDS, RENEW_SECONDS
-from proxy.controllers.health.tally import EXPIRE_SECONDS
+from proxy.controllers.health.calls import EXPIRE_SECONDS, RECENT_SECONDS
+from proxy.controllers.health.probes import INTERVAL_SECONDS, SETTLED_PER_SECOND
+from proxy.kube.queue import KEYS_PER_NAMESPACE
 from proxy.model import names
 from proxy.model.admission import Request, Resource
 from proxy.routing.route import Fault
-from proxy.routing.table import Endpoint
 from proxy.telemetry.calls import Call
+from tests.support.certificates import identity
 from tests.support.clock import on_fake_clock, until
 from tests.support.installation import conditions_of
 from tests.support.manifests import service, webhook
@@ -31,21 +30,16 @@ SHARED = BACKEND | {"service": {"name": "backend", "namespace": "shop"}}
 REQUEST = Request("uid", Resource(version="v1", resource="configmaps"), "CREATE", dry_run=True)
 
 
-@pytest.fixture(autouse=True)
-def dated_by_the_fake_clock(monkeypatch):
-    """A report is renewed by changing its date."""
-    monkeypatch.setattr(reports, "timestamp", lambda: str(time.monotonic()))
-
-
 class Site:
     def __init__(self, install):
-        self.install, self.faults, self.probes = install, {}, defaultdict(list)
+        self.install, self.faults, self.costs, self.probes = install, {}, {}, defaultdict(list)
         install.probe = self._probe
 
-    async def _probe(self, endpoint):
+    async def _probe(self, endpoint, charge):
         namespace = endpoint.hostname.split(".")[1]
         self.probes[namespace].append(time.monotonic())
         fault = self.faults.get(namespace)
+        charge(self.costs.get(namespace, 0))
         await asyncio.sleep(TIMEOUT_SECONDS if fault is HUNG else 0.001)
         return fault
 
@@ -96,7 +90,7 @@ async def test_with_no_traffic_it_follows_the_backend_in_time_and_is_not_written
             site.faults["team"] = state
             await site.becomes(state.reason if state else WELL)
             writes = len(site.install.writes("webhookroutes"))
-            await asyncio.sleep(RENEW_SECONDS * 2)
+            await asyncio.sleep(120)
             assert len(site.install.writes("webhookroutes")) == writes
         assert site.install.reason("team") == "Ready"
 
@@ -122,7 +116,7 @@ async def test_a_blip_changes_nothing_and_a_backend_that_comes_and_goes_stays_fa
 @on_fake_clock
 async def test_a_followers_bad_answers_outrank_the_leaders_probes_until_they_end():
     async with running() as site:
-        await site.calls(RENEW_SECONDS * 3, (site.follower, BAD), (site.leader, None))
+        await site.calls(180, (site.follower, BAD), (site.leader, None))
         assert site.reasons() == [WELL, BAD.reason]
         site.call(site.follower)
         await site.becomes(WELL)
@@ -135,7 +129,7 @@ async def test_a_replica_that_saw_old_failures_does_not_undo_anothers_recovery()
     async with running() as site:
         await site.calls(20, (site.follower, BAD), (site.leader, BAD))
         site.call(site.leader)
-        await asyncio.sleep(RENEW_SECONDS * 2)
+        await asyncio.sleep(120)
         assert site.reasons() == [WELL, BAD.reason, WELL]
 
 
@@ -148,44 +142,83 @@ async def test_a_few_failures_among_answers_and_those_of_a_budget_are_not_the_ba
 
 
 @on_fake_clock
-async def test_only_answers_of_the_failing_webhook_withdraw_the_report_of_a_replica_that_is_gone():
+async def test_only_answers_of_the_failing_webhook_end_a_failure_that_another_replica_saw():
     async with running(validating=[webhook("/a"), webhook("/b")]) as site:
         await site.calls(10, (site.follower, BAD, 0))
-        site.follower.task.cancel()
-        await site.calls(RENEW_SECONDS * 2, (site.leader, None, 1))
+        await site.calls(120, (site.leader, None, 1))
         assert site.reasons() == [WELL, BAD.reason]
         site.call(site.leader, None, 0)
         await site.becomes(WELL)
+        await asyncio.sleep(EXPIRE_SECONDS)
+        assert site.reasons() == [WELL, BAD.reason, WELL]
 
 
 @on_fake_clock
-async def test_a_breakers_report_is_held_renewed_and_at_last_withdrawn():
+async def test_a_backend_is_not_called_healthy_because_the_replica_that_saw_it_fail_is_gone():
+    async with running() as site:
+        await site.calls(10, (site.follower, BAD))
+        site.follower.task.cancel()
+        await asyncio.sleep(120)
+        assert site.reasons() == [WELL, BAD.reason, "NoRecentCalls"]
+
+
+@on_fake_clock
+async def test_a_new_leader_leaves_what_calls_and_probes_found_as_it_is():
+    async with running() as site:
+        site.install.route("down")
+        site.faults["down"] = REFUSED
+        await site.calls(10, (site.follower, BAD))
+        writes = len(site.install.writes("webhookroutes"))
+        await site.leader.manager.step_down()
+        await asyncio.sleep(60)
+        assert len(site.install.writes("webhookroutes")) == writes
+        del site.faults["down"]
+        await site.becomes(WELL, "down")
+
+
+@on_fake_clock
+async def test_an_open_breaker_is_reported_at_once_and_until_an_answer_or_a_long_silence():
     async with running() as site:
         site.call(site.follower, HUNG, breaker_open=True)
         await site.becomes("BreakerOpen", within=1)
         site.call(site.follower)
-        assert await site.becomes(WELL) > HOLD_SECONDS - 1
+        await site.becomes(WELL, within=5)
         site.call(site.follower, HUNG, breaker_open=True)
-        await asyncio.sleep(1)
-        site.call(site.follower, HUNG, breaker_open=True)
-        assert await site.becomes("BreakerOpen") > HOLD_SECONDS - 2
-
+        await site.becomes("BreakerOpen", within=1)
         writes = len(site.install.writes("webhookroutes"))
-        await asyncio.sleep(1)
-        site.call(site.follower, HUNG, breaker_open=True)
-        renewed = await until(lambda: len(site.install.writes("webhookroutes")) > writes, RENEW_SECONDS + 1)
-        assert renewed > RENEW_SECONDS - 2
-        await site.becomes("NoRecentCalls", within=EXPIRE_SECONDS + 1)
-        await asyncio.sleep(RENEW_SECONDS)
+        assert await site.becomes("NoRecentCalls", within=EXPIRE_SECONDS + 1) > EXPIRE_SECONDS - 2
+        await asyncio.sleep(60)
         assert site.condition()["status"] == "Unknown"
+        assert len(site.install.writes("webhookroutes")) == writes + 1
         site.call(site.leader)
         await site.becomes(WELL)
+        await asyncio.sleep(2 * RECENT_SECONDS)
+        assert site.condition()["reason"] == WELL
+
+
+@on_fake_clock
+async def test_the_timeouts_of_an_outage_do_not_outlast_it_though_no_call_follows():
+    async with running() as site:
+        site.faults["team"] = HUNG
+        await site.calls(20, (site.follower, HUNG))
+        del site.faults["team"]
+        await site.becomes(WELL, within=PROMISED_SECONDS + 2)
+        await asyncio.sleep(60)
+        assert site.reasons() == [WELL, HUNG.reason, WELL]
+
+
+@on_fake_clock
+async def test_calls_that_a_quick_restart_refuses_change_nothing():
+    async with running() as site:
+        await site.calls(3, (site.follower, REFUSED))
+        await asyncio.sleep(60)
+        assert site.reasons() == [WELL]
 
 
 @on_fake_clock
 async def test_an_outage_that_only_a_follower_has_is_reported_for_as_long_as_it_lasts():
     async with running() as site:
-        await site.calls(RENEW_SECONDS * 2, (site.follower, REFUSED))
+        await site.calls(120, (site.follower, REFUSED))
         await site.becomes(WELL)
         assert site.reasons() == [WELL, REFUSED.reason, WELL]
 
@@ -218,7 +251,7 @@ async def test_among_many_hung_backends_probes_are_bounded_and_a_new_route_is_on
 
         site.probes.clear()
         await asyncio.sleep(55)
-        at_rest = TURNS_PER_SECOND[Lane.HEALTHY] / HANDSHAKE_TURNS + TURNS_PER_SECOND[Lane.FAILING]
+        at_rest = sum(SETTLED_PER_SECOND.values())
         assert sum(map(len, site.probes.values())) <= 56 * at_rest
         assert len(site.probes) == 401
 
@@ -259,12 +292,12 @@ async def test_a_backend_that_a_route_may_not_or_need_not_reach_is_not_probed():
 @on_fake_clock
 async def test_a_route_whose_status_is_refused_does_not_hold_up_the_next():
     async def refuse(request):
-        is_odd = "fieldManager" in request.query and request.body["metadata"]["name"] == "odd"
+        is_odd = request.method == "PATCH" and odd["metadata"]["uid"] in str(request.body)
         return refusal(500) if is_odd else None
 
     async with installed() as install:
         install.intercept = refuse
-        install.route("team", "odd")
+        odd = install.route("team", "odd")
         install.route("team")
         install.start()
         await Site(install).becomes(WELL)
@@ -299,30 +332,43 @@ async def test_another_namespaces_service_is_probed_and_known_of_only_while_it_c
 
 @on_fake_clock
 async def test_a_namespace_whose_probes_are_costly_does_not_delay_those_of_a_backend_that_it_shares():
-    costly, shared = (Endpoint("127.0.0.1", 443, host, b"") for host in ("costly", "shared"))
-    probed = Counter()
+    async with installed() as install:
+        site = Site(install)
+        share(install, "*")
+        site.costs["first"] = 100
+        install.route("first", "costly")
+        for namespace in ("first", "second"):
+            install.route(namespace, backend=SHARED)
+        install.start()
+        await until(lambda: site.probes["first"])
+        site.probes.clear()
+        await asyncio.sleep(10 * INTERVAL_SECONDS)
+        assert len(site.probes["shop"]) in (9, 10, 11) and not site.probes["first"]
 
-    async def probe(endpoint, _, meter):
-        probed[endpoint] += 1
-        meter.charge(10 if endpoint is costly else 0)
 
-    prober = Prober(probe)
-    prober.follow("first", [costly, shared])
-    prober.follow("second", [shared])
-    running = asyncio.create_task(prober.run())
-    await asyncio.sleep(9.5 * INTERVAL_SECONDS)
-    running.cancel()
-    assert probed == {costly: 1, shared: 10}
+@on_fake_clock
+async def test_costly_probes_take_only_the_spare_of_their_namespaces_budget():
+    async with installed() as install:
+        site = Site(install)
+        site.costs["team"] = 0.5
+        for number in range(64):
+            install.route("team", f"r{number}", BACKEND | {"caBundle": identity(f"ca-{number}").ca_bundle})
+        replica = install.start()
+        await until(lambda: site.probes)
+        await asyncio.sleep(120)
+        budget = replica.budgets.of("team")
+        earned = 1 + 120 * budget.policy.limits.max_patch_share
+        assert earned / 2 < 0.5 * len(site.probes["team"]) <= earned + 0.5 * (KEYS_PER_NAMESPACE + 1)
+        assert not budget.loop.delay()
 
 
 @on_fake_clock
 async def test_a_slow_write_of_ready_does_not_bring_the_old_health_back():
     async def delay(request):
-        if request.resource == "webhookroutes" and "fieldManager" not in request.query:
+        if request.resource == "webhookroutes":
             await asyncio.sleep(0.1)
 
     async with running() as site:
-        await asyncio.sleep(HOLD_SECONDS)
         site.install.intercept = delay
         site.install.delete("services", "backend", "team")
         await asyncio.sleep(PROMISED_SECONDS)
@@ -331,13 +377,15 @@ async def test_a_slow_write_of_ready_does_not_bring_the_old_health_back():
 
 @on_fake_clock
 async def test_a_term_can_end_in_the_middle_of_a_round_of_probes(caplog):
-    prober = Prober(lambda *_: asyncio.sleep(1))
-    for number in range(20):
-        prober.follow(f"team-{number}", [Endpoint("127.0.0.1", number, "backend", b"")])
-    term = asyncio.create_task(prober.run())
-    for _ in range(5):
-        await asyncio.sleep(0)
-    term.cancel()
-    await asyncio.wait([term])
-    assert term.cancelled()
-    assert not caplog.records
+    async with installed() as install:
+        site = Site(install)
+        for number in range(20):
+            install.route(f"team-{number}")
+            site.faults[f"team-{number}"] = HUNG
+        leader = install.start()
+        await until(lambda: len(site.probes) > 5)
+        await leader.manager.step_down()
+        site.probes.clear()
+        await asyncio.sleep(PROMISED_SECONDS)
+        assert not site.probes
+        assert not [each for each in caplog.records if each.levelname == "ERROR"]

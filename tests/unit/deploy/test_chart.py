@@ -243,7 +243,7 @@ def test_the_proxy_has_these_rights_and_no_others(default):
         ("mutatingwebhookconfigurations", names.CONFIGURATION): "get list watch patch",
     }
     assert rights(default["Role/webhook-proxy"]) == {
-        ("leases",): "create",
+        ("leases",): "list watch create patch delete",
         ("leases", names.PROXY): "get update",
         ("webhookroutes", "webhook-proxy-canary"): "create patch",
         ("secrets",): "create",

@@ -88,7 +88,7 @@ async def test_a_new_leader_that_was_behind_unregisters_nothing():
         await asyncio.sleep(1)
         second.link.cut = True  # Its watches hang from here on, and nothing tells it so.
         install.route("team")
-        await until(lambda: install.reason("team") == "Ready")
+        await until(lambda: install.reason("team") == "ReplicaBehind")
         writes = len(install.writes(VALIDATING))
         await first.manager.step_down()
         second.link.cut = False
