@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.certs import tls
-from proxy.controllers.registration.entries import TURNS, entry_path
+from proxy.controllers.registration.entries import INVOCATIONS, entry_path
 from proxy.kube.api import API, APIError
 from proxy.kube.queue import WorkQueue
 from proxy.kube.watched import Watched
@@ -143,8 +143,8 @@ def _compare(
         subject = f"the {type_} configuration {names.CONFIGURATION}"
         if configuration is None:
             return Result("failed", "NotRegistered", f"{subject} does not exist; apply the manifests again")
-        turns = ("", *TURNS) if type_ == MUTATING else ("",)
-        services = [client_config(namespace, entry_path(type_, turn), b"")["service"] for turn in turns]
+        invocations = ("", *INVOCATIONS) if type_ == MUTATING else ("",)
+        services = [client_config(namespace, entry_path(type_, each), b"")["service"] for each in invocations]
         # Entries are many, and nearly always alike.
         for config in {repr(each): each for each in configuration.client_configs()}.values():
             if field := _wrong_field(config, services, proven):

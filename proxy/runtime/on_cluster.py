@@ -147,7 +147,7 @@ class Cluster:
             for type_, watched in self._configurations.items()
         ]
         registration = RegistrationController(
-            table, self._routes, writers, self._rotation, self._parts.metrics
+            table, self._routes, writers, self._rotation, self._parts.budgets, self._parts.metrics
         )
         conversion = ConversionController(
             namespace,

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from proxy.controllers.registration import packing
 from proxy.controllers.registration.subscriptions import subscriptions_of
-from proxy.controllers.registration.writer import Basis, Subscribers
+from proxy.controllers.registration.writer import Inputs, Subscribers
 from proxy.model.discovery import Discovery, Served
 from proxy.model.objects import Metadata
 from proxy.model.route import RouteSpec
@@ -43,9 +43,9 @@ def plan_of(type_, table, entry_bytes=2000):
     subscribers = Subscribers()
     for namespace in table.routed_namespaces():
         policy = table.policy.for_namespace(namespace)
-        basis = Basis(table.in_force(namespace, type_), policy, table.discovery)
-        subscribers.update(namespace, basis, subscriptions_of(*basis))
-    return packing.plan(subscribers.entries(), entry_bytes)
+        inputs = Inputs(table.in_force(namespace, type_), policy, table.discovery)
+        subscribers.update(namespace, inputs, subscriptions_of(*inputs))
+    return packing.pack(subscribers.entries(), entry_bytes)
 
 
 def _some(words, *others):

@@ -1,4 +1,10 @@
-"""Pointing the opted-in CRDs at the proxy, once it can convert for them."""
+"""Pointing the opted-in CRDs at the proxy, once it can convert for them.
+
+Another writer, such as a CA injector, may overwrite a CRD's `spec.conversion` as soon as the proxy has set
+it. Each write makes the API server rebuild the CRD's storage and end its watches, so the proxy does not
+answer in kind. After a few overwrites it opens a contest: it reports the other writer, and tries again ever
+more rarely. It never hands a CRD back by itself, because the earlier converter could drop tenants' fields.
+"""
 
 import asyncio
 import logging
@@ -19,70 +25,56 @@ from proxy.routing.table import RouteTable
 from proxy.signals import Signal
 from proxy.telemetry.metrics import Metrics
 
-# Telling a fight over a CRD's `spec.conversion` from a single change, and backing off from it.
-#
-# Each write of a CRD makes the API server rebuild its storage and end its watches, and a CA injector answers
-# ours at once. So a fight gains nothing. The proxy leaves the other value in place, and tries again ever more
-# rarely. It never hands the CRD back by itself: the earlier converter could drop fields.
+log = logging.getLogger(__name__)
 
-
-# A manifest that is applied twice in a row is no fight.
-ROUNDS = 3
-# A value that stands for this long has won. Controllers react to a change within seconds.
+# This many overwrites in a row open a contest. A manifest that is applied twice does not.
+OVERWRITES = 3
+# Controllers react within seconds, so once the proxy's value has stood this long, the other writer is gone.
 CALM_SECONDS = 30
 # The longest wait is also the longest that a CRD stays broken after the other writer has stopped.
 FIRST_WAIT, LONGEST_WAIT = 5, 60
+# After each write, so that the overwrites before a contest opens do not come in a rush.
+_PAUSE_SECONDS = 1
+CONTESTED, OVERWRITTEN = "ConversionContested", "ConversionOverwritten"
 
 
 class Contest:
-    """What has become of the proxy's value in one CRD."""
+    """Whether another writer keeps overwriting the proxy's value in one CRD."""
 
     def __init__(self) -> None:
         self.rival = ""  # The field manager that last overwrote it.
-        self._rounds = 0  # Overwrites since it last stood for CALM_SECONDS.
+        self._overwrites = 0  # Since the value last stood for CALM_SECONDS.
         self._ours: dict[str, Any] | None = None  # The value, until it is found overwritten.
         self._since = 0.0  # When it was written, or found overwritten.
-        self._annotations: set[str] = set()  # The CRD's, at that overwrite.
+        self._annotations: set[str] = set()  # The CRD's annotations at the last overwrite.
 
     @property
     def is_open(self) -> bool:
-        return self._rounds >= ROUNDS
+        return self._overwrites >= OVERWRITES
 
-    def is_overwritten(self, crd: Definition) -> bool:
-        """Since the last `stands`, and not yet told to `lose`."""
+    def has_new_overwrite(self, crd: Definition) -> bool:
         return self._ours is not None and crd.spec.conversion != self._ours
 
-    def lose(self, crd: Definition) -> None:
+    def note_overwrite(self, crd: Definition) -> None:
         self.rival = " and ".join(crd.managers_of_changes(self._ours or {})) or "unknown"
-        self._rounds += 1
+        self._overwrites += 1
         self._ours, self._since, self._annotations = None, time.monotonic(), set(crd.metadata.annotations)
 
-    def stands(self, crd: Definition) -> float | None:
-        """The CRD has the proxy's value. Returns the seconds until that settles the matter, if it has not."""
+    def note_ours(self, crd: Definition) -> float | None:
+        """The CRD has the proxy's value. Returns the seconds until its overwrites are forgotten, if any."""
         if self._ours is None:
             self._since = time.monotonic()
         self._ours = crd.spec.conversion
         if (remaining := self._since + CALM_SECONDS - time.monotonic()) <= 0:
-            self._rounds = 0
-        return remaining if self._rounds else None
+            self._overwrites = 0
+        return remaining if self._overwrites else None
 
-    def wait(self, crd: Definition) -> float:
-        """Seconds until the proxy may write again. An injector is turned off by removing an annotation."""
-        if (
-            not self.is_open
-            or self._ours is not None
-            or self._annotations.difference(crd.metadata.annotations)
-        ):
+    def seconds_to_wait(self, crd: Definition) -> float:
+        """Before the next write. Removing an annotation ends the wait, as that turns a CA injector off."""
+        if not self.is_open or self._ours is not None or self._annotations - crd.metadata.annotations.keys():
             return 0
-        seconds: int = min(FIRST_WAIT * 2 ** (self._rounds - ROUNDS), LONGEST_WAIT)
+        seconds: int = min(FIRST_WAIT * 2 ** (self._overwrites - OVERWRITES), LONGEST_WAIT)
         return max(0, self._since + seconds - time.monotonic())
-
-
-log = logging.getLogger(__name__)
-
-# After a write. It keeps the rounds of a fight apart, until `Contest` has seen enough of them.
-_PAUSE_SECONDS = 1
-CONTESTED, OVERWRITTEN = "ConversionContested", "ConversionOverwritten"
 
 
 class ConversionController:
@@ -151,21 +143,21 @@ class ConversionController:
 
     async def _point_at_proxy(self, name: str) -> float | None:
         watched, contest = self._definitions[name], self._contests[name]
-        if watched.value and contest.is_overwritten(watched.value):
-            await watched.refresh()  # The watch may be showing what our own write replaced.
+        if watched.value and contest.has_new_overwrite(watched.value):
+            await watched.refresh()  # The watch may not have seen the proxy's own write yet.
         crd, ca = watched.value, self._rotation.bundle
-        patch = crds.taking(crd, self._namespace, ca) if crd and ca else None
+        patch = crds.patch_to_take(crd, self._namespace, ca) if crd and ca else None
         if crd and ca and not patch:
-            return contest.stands(crd)
+            return contest.note_ours(crd)
         if not (crd and patch and (crd.points_at_proxy(self._namespace) or await self._may_take(name, crd))):
-            self._contests[name] = Contest()  # The proxy does not want it, so there is nothing to fight over.
+            self._contests[name] = Contest()  # The proxy does not want the CRD, so there is no contest.
             return None
-        if contest.is_overwritten(crd):
-            contest.lose(crd)
+        if contest.has_new_overwrite(crd):
+            contest.note_overwrite(crd)
             self._report_overwrite(name)
-        if seconds := contest.wait(crd):
+        if seconds := contest.seconds_to_wait(crd):
             return seconds
-        calm_in = contest.stands(await watched.patch(crd, patch))
+        calm_in = contest.note_ours(await watched.patch(crd, patch))
         log.info("pointed a CRD at the proxy", extra={"crd": name})
         self._refusals.pop(name, None)
         self._announce()
@@ -210,7 +202,7 @@ class ConversionController:
         if not self._has_default(name) or self._why_leave_alone(crd):
             return False
         await self._rotation.in_use.wait()
-        await self._guard.refresh()  # `release` marks the guard first, but our two watches keep no order.
+        await self._guard.refresh()  # `release` marks the guard first, but the CRD's event may come first.
         return not self._why_leave_alone(crd)
 
     def _has_default(self, name: str) -> bool:

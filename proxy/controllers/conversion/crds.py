@@ -16,16 +16,15 @@ COLLECTION = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 PREVIOUS = f"{names.GROUP}/previous-conversion"
 
 
-def taking(crd: Definition, namespace: str, ca: bytes) -> dict[str, Any] | None:
+def patch_to_take(crd: Definition, namespace: str, ca: bytes) -> dict[str, Any] | None:
     """The merge patch that points the CRD at the proxy, if it needs one."""
     webhook = {"clientConfig": client_config(namespace, "/convert", ca), "conversionReviewVersions": ["v1"]}
     wanted = {"strategy": "Webhook", "webhook": webhook}
     if crd.spec.conversion == wanted:
         return None
-    # Applying an operator's manifest again changes the Service but leaves our CA. That mixture never works.
-    partly_ours = crd.points_at_proxy() or not set(tls.split(ca)).isdisjoint(
-        tls.split(ca_of(crd.client_config))
-    )
+    # Applying an operator's manifest again restores its Service but keeps the proxy's CA. Such a mixture
+    # cannot work, so it must not replace the saved value.
+    partly_ours = crd.points_at_proxy() or set(tls.split(ca)) & set(tls.split(ca_of(crd.client_config)))
     saved = {} if partly_ours else {PREVIOUS: json.encode(crd.spec.conversion).decode()}
     return {
         "metadata": {"annotations": saved},

@@ -1,7 +1,7 @@
-"""Terms that another writer adds to the entries' namespace selectors, as a controller of AKS does.
+"""Amendments: terms that another writer adds to the entries' namespace selectors, as AKS does.
 
-Such a writer puts back whatever is removed, so terms that cost no namespace its reviews are left alone.
-Others are removed, but only now and then: that repairs a stray edit at once, and starts no fight.
+Such a writer puts back whatever is removed, so terms that leave out no routed namespace are kept. Other terms
+are removed, but at most once in REMOVAL_SECONDS. That repairs a stray edit at once, and starts no fight.
 """
 
 import logging
@@ -22,7 +22,7 @@ _Webhook = dict[str, Any]
 
 
 class Amendments:
-    """Of one configuration."""
+    """The amendments that one configuration has."""
 
     def __init__(self, type_: str, labels_of: Callable[[str], Mapping[str, str]]) -> None:
         self.terms: frozenset[Term] = frozenset()
@@ -38,7 +38,7 @@ class Amendments:
         terms: set[Term] = set()
         self.unselected = {}
         for webhook in stored:
-            own, added = _parted(webhook)
+            own, added = _own_and_added(webhook)
             terms.update(added)
             for namespace in own["values"] if own and added else ():
                 labels = self._labels_of(namespace)
@@ -54,23 +54,23 @@ class Amendments:
 
 
 def with_amendments(wanted: list[_Webhook], stored: list[_Webhook]) -> list[_Webhook]:
-    """Each wanted entry, with the terms that were added to the stored one of its name, where they stand."""
+    """Each wanted entry, with the amendments of the stored entry of the same name, in their order."""
     by_name = {each.get("name"): each for each in stored}
     return [_amended(each, by_name.get(each["name"], {})) for each in wanted]
 
 
 def _amended(wanted: _Webhook, stored: _Webhook) -> _Webhook:
-    own, added = _parted(stored)
+    own, added = _own_and_added(stored)
     if not (own and added):
         return wanted
-    selector, new = stored["namespaceSelector"], _parted(wanted)[0]
+    selector, new = stored["namespaceSelector"], _own_and_added(wanted)[0]
     expressions = [new if each is own else each for each in selector["matchExpressions"]]
     if NOT_BYPASSED not in expressions:
         expressions.append(NOT_BYPASSED)
     return wanted | {"namespaceSelector": selector | {"matchExpressions": expressions}}
 
 
-def _parted(webhook: _Webhook) -> tuple[dict[str, Any] | None, Selector]:
+def _own_and_added(webhook: _Webhook) -> tuple[dict[str, Any] | None, Selector]:
     """The term that lists an entry's namespaces, and those that the proxy did not write."""
     selector = webhook.get("namespaceSelector", {})
     expressions = selector.get("matchExpressions", ())

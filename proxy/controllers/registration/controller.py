@@ -1,12 +1,11 @@
 """Keeping the two webhook configurations equal to what the routes need.
 
-A change to a namespace marks its record CHANGED. One reconcile then works out the subscriptions of all such
-namespaces (PLANNED), writes each configuration that differs from the entries that all subscriptions give,
-and marks the records STORED. A route counts as enforced a moment after that, and only then does its status
-say Ready. The same reconcile repairs a configuration that somebody else changed,
-but see `amendments`.
+A change to a namespace's routes marks it CHANGED. One reconcile then works out the subscriptions of all such
+namespaces (PLANNED), writes each configuration that differs from what the subscriptions give, and marks the
+namespaces STORED. A route counts as enforced a moment after that, and only then can its status say Ready.
+The same reconcile repairs a configuration that somebody else changed, except for what `amendments` keeps.
 
-If the cluster refuses a configuration because of some routes, those are left out of their namespace's plan.
+If the cluster refuses a configuration because of some routes, those are left out and the rest are registered.
 """
 
 import asyncio
@@ -16,9 +15,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import partial
 
+from proxy.budgets.budget import Budgets
 from proxy.certs.rotation import CARotation
-from proxy.controllers.registration.subscriptions import Subscriptions, subscriptions_of
-from proxy.controllers.registration.writer import REFUSALS, RETRY_SECONDS, Basis, Refusals, Writer
+from proxy.controllers.registration.entries import Subscription
+from proxy.controllers.registration.subscriptions import subscriptions_of
+from proxy.controllers.registration.writer import REFUSAL_CODES, RETRY_SECONDS, Inputs, Writer
 from proxy.kube.api import APIError
 from proxy.kube.queue import WorkQueue
 from proxy.model import names
@@ -32,6 +33,15 @@ from proxy.telemetry.metrics import Metrics
 
 # The API server needs a moment to load a stored configuration: without this, 1 write in 15 slips past.
 SETTLE_SECONDS = 1
+# The pause after a write. It doubles while changes keep coming, so a burst takes few writes.
+SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
+
+FULL, REFUSED, NOT_REGISTERED = "RegistrationFull", "RegistrationRefused", "NotRegistered"
+_FULL = Fault(
+    FULL,
+    "the webhook configuration is at its size limit, and this namespace needs the most of it; "
+    "name fewer API versions, or use matchPolicy: Exact",
+)
 
 
 class State(Enum):
@@ -42,23 +52,26 @@ class State(Enum):
 
 
 @dataclass(slots=True)
-class Record:
-    """One namespace. A route that a change leaves alone stays enforced through it."""
+class Progress:
+    """How far one namespace's routes are on their way into the API servers.
+
+    When one route changes, the others stay enforced.
+    """
 
     state: State = State.CHANGED
-    planned: tuple[Route, ...] = ()  # Those of the last plan that are not refused, and have a backend.
+    planned: tuple[Route, ...] = ()  # The subscribed routes that have a backend and are not refused.
     stored_at: dict[Route, float] = field(default_factory=dict)
     refused: dict[str, dict[Route, str]] = field(default_factory=dict)  # By type, with the cluster's message.
-    reach: object = None  # What of the namespace's policy decides which writes its entries send.
+    settings: object = None  # The parts of the namespace's policy that decide which writes are sent.
 
     def change(self, policy: NamespacePolicy) -> None:
-        """Entries that were made for another reach say nothing of any route, though the route is the same."""
+        """If those settings changed, the stored entries may miss writes even for an unchanged route."""
         self.state = State.CHANGED
-        if (reach := (policy.routed, policy.exclusions, policy.reinvokes_after_cluster)) != self.reach:
-            self.reach, self.planned, self.stored_at = reach, (), {}
+        if (now := (policy.routed, policy.exclusions, policy.reinvokes_after_cluster)) != self.settings:
+            self.settings, self.planned, self.stored_at = now, (), {}
 
     def store(self) -> None:
-        """The configurations hold the last plan. If the routes changed meanwhile, another one follows."""
+        """The configurations hold the planned routes. If routes changed meanwhile, it stays CHANGED."""
         now = time.monotonic()
         if self.state is not State.CHANGED:
             self.state = State.STORED
@@ -84,19 +97,8 @@ class Record:
         return None if since is None else max(0, since + SETTLE_SECONDS - time.monotonic())
 
 
-# The pause after a write. It doubles while changes keep coming, so a burst takes few writes.
-SHORTEST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
-
-FULL, REFUSED, NOT_REGISTERED = "RegistrationFull", "RegistrationRefused", "NotRegistered"
-_FULL = Fault(
-    FULL,
-    "the webhook configuration is at its size limit, and this namespace needs the most of it; "
-    "name fewer API versions, or use matchPolicy: Exact",
-)
-
-
 class RegistrationController:
-    """The leader's. It lives for one term, so a new leader takes nothing for granted."""
+    """Runs on the leader, and is made anew for each term, so that a new leader checks everything again."""
 
     def __init__(
         self,
@@ -104,14 +106,15 @@ class RegistrationController:
         source: ClusterSource,
         writers: Sequence[Writer],
         rotation: CARotation,
+        budgets: Budgets,
         metrics: Metrics,
     ) -> None:
         self.changed: Signal[[str]] = Signal()  # With a namespace whose routes may have another status now.
         self._table, self._source, self._rotation, self._metrics = table, source, rotation, metrics
-        self._writers = {writer: Refusals(writer) for writer in writers}
+        self._writers, self._budgets = writers, budgets
         self._queue = WorkQueue("registration", self._reconcile)
         self._retries = WorkQueue("refused routes", self._retry)
-        self._records: dict[str, Record] = {}
+        self._progress: dict[str, Progress] = {}
         self._failure: Fault | None = None
         self._behind_since: float | None = time.monotonic()
         self._pause = SHORTEST_PAUSE
@@ -128,16 +131,16 @@ class RegistrationController:
             self._metrics.registration_amended.clear()
 
     def enforced_in(self, route: Route) -> float | None:
-        """The seconds until the route is enforced: 0 if it is, and None until `changed` says more."""
-        record = self._records.get(route.metadata.namespace)
-        return record.enforced_in(route) if record else None
+        """The seconds until the route is enforced: 0 if it is, and None if it is not stored yet."""
+        progress = self._progress.get(route.metadata.namespace)
+        return progress.enforced_in(route) if progress else None
 
     def fault(self, route: Route) -> Fault | None:
         """Why the route is not about to be enforced."""
         if any(route.metadata.namespace in writer.left_out for writer in self._writers):
             return _FULL
-        record = self._records.get(route.metadata.namespace, Record())
-        for type_, refused in record.refused.items():
+        progress = self._progress.get(route.metadata.namespace, Progress())
+        for type_, refused in progress.refused.items():
             if route in refused:
                 advice = "so they are not enforced; name fewer groups and resources"
                 return Fault(
@@ -154,7 +157,7 @@ class RegistrationController:
         return self._failure if self.enforced_in(route) is None else None
 
     def _note(self, namespace: str) -> None:
-        self._records.setdefault(namespace, Record()).change(self._table.policy.for_namespace(namespace))
+        self._progress.setdefault(namespace, Progress()).change(self._table.policy.for_namespace(namespace))
         self._fall_behind()
         self._queue.add(names.CONFIGURATION)
 
@@ -165,8 +168,8 @@ class RegistrationController:
     async def _retry(self, namespace: str) -> None:
         self._note(namespace)
 
-    def _in(self, *states: State) -> list[tuple[str, Record]]:
-        return [each for each in self._records.items() if each[1].state in states]
+    def _in(self, *states: State) -> list[tuple[str, Progress]]:
+        return [each for each in self._progress.items() if each[1].state in states]
 
     async def _reconcile(self, _: str) -> float | None:
         if not self._rotation.bundle:
@@ -174,9 +177,9 @@ class RegistrationController:
         wrote, failures = [], list[Exception]()
         if self._in(State.CHANGED):
             await self._source.refresh_discovery()
-            for namespace, record in self._in(State.CHANGED):
+            for namespace, progress in self._in(State.CHANGED):
                 try:
-                    await self._plan(namespace, record)
+                    await self._budgets.of(namespace).loop.measure(self._plan(namespace, progress))
                 except Exception as error:  # The other namespaces are still registered.
                     failures.append(error)
                 await asyncio.sleep(0)
@@ -184,11 +187,11 @@ class RegistrationController:
             unselected = writer.amendments.unselected
             try:
                 wrote.append(await self._store(writer))
-            except APIError as error:  # The other is still repaired.
+            except APIError as error:  # The other configuration is still written.
                 self._note_failure(error)
                 failures.append(error)
-            for namespace in (unselected.keys() ^ writer.amendments.unselected) & self._records.keys():
-                self._records[namespace].withdraw(State.PLANNED)
+            for namespace in (unselected.keys() ^ writer.amendments.unselected) & self._progress.keys():
+                self._progress[namespace].withdraw(State.PLANNED)
         if len(wrote) == len(self._writers):
             self._note_success()
         if failures:
@@ -198,38 +201,41 @@ class RegistrationController:
             self._pause = min(2 * self._pause, LONGEST_PAUSE) if self._behind_since else SHORTEST_PAUSE
         return RETRY_SECONDS if any(each.amendments.unselected for each in self._writers) else None
 
-    async def _plan(self, namespace: str, record: Record) -> None:
-        record.state = State.PLANNED  # First, so that a change during the dry runs is not lost.
+    async def _plan(self, namespace: str, progress: Progress) -> None:
+        progress.state = State.PLANNED  # First, so that a change during the dry runs is not lost.
         routes = self._table.routes(namespace).values()
-        record.planned = tuple(route for route in routes if not isinstance(self._table.resolve(route), Fault))
+        progress.planned = tuple(
+            route for route in routes if not isinstance(self._table.resolve(route), Fault)
+        )
         hooks = {writer: self._table.in_force(namespace, writer.type) for writer in self._writers}
         try:
             for writer in self._writers:
-                await self._subscribe(namespace, record, writer, hooks[writer])
+                await self._subscribe(namespace, progress, writer, hooks[writer])
         except Exception:
-            record.state = State.CHANGED
-            record.planned = tuple(route for route in record.planned if route in record.stored_at)
+            progress.state = State.CHANGED
+            progress.planned = tuple(route for route in progress.planned if route in progress.stored_at)
             raise
 
-    async def _subscribe(self, namespace: str, record: Record, writer: Writer, hooks: list[Hook]) -> None:
-        """A namespace that has had a refusal is tried first, so that it holds no further write up."""
+    async def _subscribe(self, namespace: str, progress: Progress, writer: Writer, hooks: list[Hook]) -> None:
+        """After a refusal, a namespace's changes get dry runs first, so that they block no further write."""
         policy, discovery = self._table.policy.for_namespace(namespace), self._source.recent_discovery
 
-        async def subscribe(some: list[Hook]) -> Subscriptions:
+        async def subscribe(some: list[Hook]) -> frozenset[Subscription]:
             is_large = sum(hook.rule_count() for hook in some) > LARGE_RULE_COUNT
-            return await offload(partial(subscriptions_of, some, policy, discovery), if_=is_large)
+            work = partial(subscriptions_of, some, policy, discovery)
+            return await offload(work, if_=is_large, charge=self._budgets.of(namespace).loop.charge)
 
-        if writer.type in record.refused:
-            refused = await self._writers[writer].routes(namespace, hooks, subscribe)
-            record.refuse(writer.type, refused)
+        if writer.type in progress.refused:
+            refused = await writer.refused_routes(namespace, hooks, subscribe)
+            progress.refuse(writer.type, refused)
             hooks = [hook for hook in hooks if hook.route not in refused]
             if refused:
                 self._retries.add_after(namespace, RETRY_SECONDS)
-        if (basis := Basis(hooks, policy, discovery)) != writer.subscribers.basis(namespace):
-            writer.subscribers.update(namespace, basis, await subscribe(hooks))
+        if (inputs := Inputs(hooks, policy, discovery)) != writer.subscribers.inputs.get(namespace):
+            writer.subscribers.update(namespace, inputs, await subscribe(hooks))
 
     async def _store(self, writer: Writer) -> bool:
-        """Returns whether that took a write."""
+        """Bring one configuration up to date. Returns whether that took a write."""
         if writer.is_up_to_date():
             return False
         self._fall_behind()
@@ -237,32 +243,32 @@ class RegistrationController:
         try:
             return await writer.write()
         except APIError as error:
-            if error.code not in REFUSALS:
+            if error.code not in REFUSAL_CODES:
                 raise
-            for namespace in await self._writers[writer].namespaces(list(self._records)):
-                record = self._records[namespace]
-                record.refused.setdefault(writer.type, {})
-                await self._subscribe(namespace, record, writer, writer.subscribers.hooks(namespace))
-                self._note(namespace)  # With the routes that it has by now.
+            for namespace in await writer.refused_namespaces():
+                progress = self._progress[namespace]
+                progress.refused.setdefault(writer.type, {})
+                await self._subscribe(namespace, progress, writer, writer.subscribers.inputs[namespace].hooks)
+                self._note(namespace)  # Its routes may have changed during the dry runs.
             if writer.subscribers.revision == revision:
                 raise
         return await writer.write()
 
     def _note_success(self) -> None:
         left_out = frozenset[str]().union(*(writer.left_out for writer in self._writers))
-        for namespace, record in self._in(State.CHANGED, State.PLANNED, State.LEFT_OUT):
+        for namespace, progress in self._in(State.CHANGED, State.PLANNED, State.LEFT_OUT):
             if namespace in left_out:
-                record.withdraw(State.LEFT_OUT)
+                progress.withdraw(State.LEFT_OUT)
             else:
-                record.store()
-            if record.state is State.STORED and not self._table.routes(namespace):
-                del self._records[namespace]
+                progress.store()
+            if progress.state is State.STORED and not self._table.routes(namespace):
+                del self._progress[namespace]
             self.changed.fire(namespace)
         self._failure = None
         self._behind_since = time.monotonic() if self._in(State.CHANGED) else None
 
     def _note_failure(self, error: APIError) -> None:
-        """Only a refusal reaches tenants. A conflict or an outage passes."""
+        """Only a refusal is shown on routes. A conflict or an outage ends by itself."""
         self._fall_behind()
         if not error.is_refusal:
             return
@@ -270,8 +276,8 @@ class RegistrationController:
             NOT_REGISTERED, f"the proxy cannot register routes; tell the administrator: {error}"
         )
         if not all(writer.is_intact() for writer in self._writers):
-            for record in self._records.values():
-                record.withdraw(State.PLANNED)
+            for progress in self._progress.values():
+                progress.withdraw(State.PLANNED)
         for namespace, _ in self._in(State.CHANGED, State.PLANNED):
             self.changed.fire(namespace)
 

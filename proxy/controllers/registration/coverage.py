@@ -53,8 +53,8 @@ class Coverage:
     def _lacks_entry(self, namespace: str, type_: str, selected: set[str]) -> bool:
         if namespace in selected:
             return False
-        # Waiting would not help a route that a leader has given up on, and would keep the others' replicas
-        # away. But NotRegistered beside an empty configuration is what an uninstall leaves behind.
+        # A route that the leader cannot register must not keep the replica from serving the others. But
+        # NotRegistered beside an empty configuration is left over from an uninstall, so that is waited for.
         given_up = (FULL, REFUSED, NOT_REGISTERED) if selected else (FULL, REFUSED)
         return any(
             self._reason(hook.route) not in given_up for hook in self._table.in_force(namespace, type_)

@@ -1,17 +1,17 @@
-"""One of the two webhook configurations: writing it, and asking whether the cluster would take something."""
+"""One of the two webhook configurations: who subscribes to what in it, and writing it."""
 
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from cachetools import TTLCache
 
 from proxy.certs.rotation import CARotation
-from proxy.controllers.registration import packing
 from proxy.controllers.registration.amendments import Amendments, with_amendments
 from proxy.controllers.registration.entries import DIRECT, Entry, Renderer, Subscription
-from proxy.controllers.registration.subscriptions import Subscriptions
+from proxy.controllers.registration.packing import MAX_ENTRIES, pack
 from proxy.kube.api import APIError
 from proxy.kube.watched import Watched
 from proxy.model import names
@@ -19,16 +19,25 @@ from proxy.model.configuration import Configuration
 from proxy.model.discovery import Discovery
 from proxy.model.interning import Interner
 from proxy.routing.exclusions import Exclusions
+from proxy.routing.offload import offload
 from proxy.routing.policy import NamespacePolicy, Policy
 from proxy.routing.route import Hook, Route
 from proxy.routing.rules import Rule
 from proxy.routing.table import age
 from proxy.telemetry.metrics import Metrics
 
+log = logging.getLogger(__name__)
+
+# The codes with which admission and validation refuse a configuration.
+REFUSAL_CODES = (400, 403, 422)
+# A refused route is tried again this often, in case the cluster's policy has changed.
+RETRY_SECONDS = 60
+_CONFIG_MAPS = Rule(("",), ("v1",), ("CREATE",), ("configmaps",))
+_HARMLESS = Subscription(DIRECT, True, Exclusions(), (_CONFIG_MAPS,), timeout=10)
 _interned = Interner(256)
 
 
-class Basis(NamedTuple):
+class Inputs(NamedTuple):
     """All that a namespace's subscriptions depend on."""
 
     hooks: list[Hook]
@@ -36,58 +45,38 @@ class Basis(NamedTuple):
     discovery: Discovery
 
 
-class _Made(NamedTuple):
-    basis: Basis
-    subscriptions: Subscriptions
-
-
 class Subscribers:
+    """Updated one namespace at a time, so that a change does not revisit every route."""
+
     def __init__(self) -> None:
         self.revision = 0  # Grows with each change of what `entries` returns.
-        self._timeouts: dict[Subscription, dict[str, int]] = {}
-        self._made: dict[str, _Made] = {}
+        self.inputs: dict[str, Inputs] = {}
+        self._subscriptions: dict[str, frozenset[Subscription]] = {}
+        self._namespaces: dict[Subscription, set[str]] = {}
 
-    def basis(self, namespace: str) -> Basis | None:
-        made = self._made.get(namespace)
-        return made.basis if made else None
+    def of(self, namespace: str) -> frozenset[Subscription]:
+        return self._subscriptions.get(namespace, frozenset())
 
-    def update(self, namespace: str, basis: Basis, wanted: Subscriptions) -> None:
-        before, wanted = self.of(namespace), {_interned(each): timeout for each, timeout in wanted.items()}
-        for subscription in before:
-            del self._timeouts[subscription][namespace]
-            if not self._timeouts[subscription]:
-                del self._timeouts[subscription]
-        for subscription, timeout in wanted.items():
-            self._timeouts.setdefault(subscription, {})[namespace] = timeout
+    def update(self, namespace: str, inputs: Inputs, wanted: frozenset[Subscription]) -> None:
+        before, wanted = self._subscriptions.pop(namespace, frozenset()), frozenset(map(_interned, wanted))
+        self.inputs.pop(namespace, None)
+        for subscription in before - wanted:
+            self._namespaces[subscription].remove(namespace)
+            if not self._namespaces[subscription]:
+                del self._namespaces[subscription]
+        for subscription in wanted:
+            self._namespaces.setdefault(subscription, set()).add(namespace)
         if wanted:
-            self._made[namespace] = _Made(basis, wanted)
-        else:
-            self._made.pop(namespace, None)
+            self.inputs[namespace], self._subscriptions[namespace] = inputs, wanted
         self.revision += wanted != before
 
-    def of(self, namespace: str) -> Subscriptions:
-        made = self._made.get(namespace)
-        return made.subscriptions if made else {}
-
-    def hooks(self, namespace: str) -> list[Hook]:
-        made = self._made.get(namespace)
-        return made.basis.hooks if made else []
-
     def entries(self) -> list[Entry]:
-        """One for each distinct subscription, however many that makes."""
-        return [
-            Entry(each, max(timeouts.values()), sorted(timeouts)) for each, timeouts in self._timeouts.items()
-        ]
+        """One for each distinct subscription, before any packing."""
+        return [Entry(each, sorted(namespaces)) for each, namespaces in self._namespaces.items()]
 
 
-log = logging.getLogger(__name__)
-
-# What admission and validation answer with.
-REFUSALS = (400, 403, 422)
-
-
-class _Stored(NamedTuple):
-    """A configuration that is known to be right, and what it was made from."""
+class _Written(NamedTuple):
+    """The last write of a configuration, and what it was made from."""
 
     revision: int
     ca: bytes
@@ -111,19 +100,21 @@ class Writer:
         self.left_out: frozenset[str] = frozenset()
         self._namespace, self._watched, self._rotation = namespace, watched, rotation
         self._is_leading, self._metrics = is_leading, metrics
-        self._stored: _Stored | None = None
+        self._written: _Written | None = None
+        # The last dry run of each route, so that a tenant who keeps changing one pays for that one only.
+        self._refusals: TTLCache[Route, str | None] = TTLCache(1024, RETRY_SECONDS / 2, time.monotonic)
 
     def is_intact(self) -> bool:
-        """Whether the configuration is as it was last written, but for amendments."""
-        if not (self._watched.value and self._stored):
+        """Whether the configuration is as it was last written, apart from amendments."""
+        if not (self._watched.value and self._written):
             return False
         found = self._watched.value.webhooks or []
-        return found == self._stored.webhooks or found == with_amendments(self._stored.webhooks, found)
+        return found == self._written.webhooks or found == with_amendments(self._written.webhooks, found)
 
     def is_up_to_date(self) -> bool:
         wanted = (self.subscribers.revision, self._rotation.bundle)
         self._note_amendments()
-        is_current = self._stored is not None and self._stored[:2] == wanted
+        is_current = self._written is not None and self._written[:2] == wanted
         return is_current and self.is_intact() and not self.amendments.are_due_for_removal
 
     def _note_amendments(self) -> None:
@@ -132,10 +123,11 @@ class Writer:
 
     async def write(self) -> bool:
         """Make the configuration hold every subscription. Returns whether it had to change."""
+        revision, ca = self.subscribers.revision, self._rotation.bundle
+        wanted, left_out = await self._render(self.subscribers.entries())
         if (current := self._watched.value) is None:
             raise APIError(404, f"the {self.type} configuration {names.CONFIGURATION} does not exist")
-        revision, ca, found = self.subscribers.revision, self._rotation.bundle, current.webhooks or []
-        wanted, left_out = self._render(self.subscribers.entries())
+        found = current.webhooks or []
         if not (removing := self.amendments.are_due_for_removal):
             wanted = with_amendments(wanted, found)
         if changed := wanted != found:
@@ -149,71 +141,45 @@ class Writer:
             self._metrics.registration_writes.inc()
             seconds = round(time.monotonic() - started, 3)
             log.info("registered", extra={"type": self.type, "entries": len(wanted), "seconds": seconds})
-        self._stored, self.left_out = _Stored(revision, ca, found), left_out
+        self._written, self.left_out = _Written(revision, ca, found), left_out
         self._metrics.registration_entries.labels(self.type).set(len(wanted))
         return changed
 
-    async def refusal(self, by_namespace: Mapping[str, Subscriptions]) -> str | None:
-        """Why the cluster would refuse a configuration of just these. Raises APIError if that is unknown."""
-        entries = packing.coalesced(
-            Entry(each, timeout, [name])
-            for name, wanted in by_namespace.items()
-            for each, timeout in wanted.items()
-        )
-        try:
-            await self._watched.try_field("webhooks", self._render(entries)[0])
-        except APIError as error:
-            if error.code not in REFUSALS:
-                raise
-            return str(error)
-        return None
+    async def refused_namespaces(self) -> list[str]:
+        """The namespaces whose subscriptions the cluster refuses, found by a binary search with dry runs.
 
-    def _render(self, entries: list[Entry]) -> tuple[list[dict[str, Any]], frozenset[str]]:
-        renderer = Renderer(self.type, self._namespace, self._rotation.bundle)
-        plan = packing.plan(entries, renderer.entry_bytes())
-        return renderer.webhooks(plan.entries), plan.left_out
+        A refusal is of the whole configuration, and its message need not name an entry. If the cluster also
+        refuses a harmless entry, no namespace is to blame.
+        """
 
+        async def search(some: Sequence[str]) -> list[str]:
+            if not await self._refusal({name: self.subscribers.of(name) for name in some}):
+                return []
+            half = len(some) // 2
+            return await search(some[:half]) + await search(some[half:]) if half else list(some)
 
-# Finding the routes whose entries a cluster refuses, so that the rest can be registered.
-#
-# A refusal is of the whole configuration, and its message need not name an entry. So parts are tried in dry
-# runs: halves of the namespaces until one is left, and then that namespace's routes.
-
-
-# A refused route is tried again this often, in case the cluster's policy has changed.
-RETRY_SECONDS = 60
-_HARMLESS = Subscription(DIRECT, True, Exclusions(), (Rule(("",), ("v1",), ("CREATE",), ("configmaps",)),))
-
-
-class Refusals:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
-        # So that a tenant who keeps changing one route pays for that one only.
-        self._verdicts: TTLCache[Route, str | None] = TTLCache(1024, RETRY_SECONDS / 2, time.monotonic)
-
-    async def namespaces(self, among: Sequence[str]) -> list[str]:
-        """Those that are refused on their own. None is to blame if the cluster refuses anything at all."""
-        if await self._writer.refusal({"default": {_HARMLESS: 10}}):
+        if await self._refusal({"default": frozenset([_HARMLESS])}):
             return []
-        self._verdicts.clear()
-        return await self._bisect(among)
+        self._refusals.clear()
+        return await search(list(self.subscribers.inputs))
 
-    async def routes(
-        self, namespace: str, hooks: list[Hook], subscribe: Callable[[list[Hook]], Awaitable[Subscriptions]]
+    async def refused_routes(
+        self,
+        namespace: str,
+        hooks: list[Hook],
+        subscribe: Callable[[list[Hook]], Awaitable[frozenset[Subscription]]],
     ) -> dict[Route, str]:
-        """Those to leave out, with the cluster's message. Where only their sum is refused, the newest."""
+        """The routes to leave out, with the cluster's message. If only their sum is refused, the newest."""
 
         async def refusal(some: list[Route]) -> str | None:
-            return await self._writer.refusal(
-                {namespace: await subscribe([hook for hook in hooks if hook.route in some])}
-            )
+            return await self._refusal({namespace: await subscribe([h for h in hooks if h.route in some])})
 
         routes, refused = sorted({hook.route for hook in hooks}, key=age), {}
         for route in routes:
             try:
-                message = self._verdicts[route]
+                message = self._refusals[route]
             except KeyError:
-                message = self._verdicts[route] = await refusal([route])
+                message = self._refusals[route] = await refusal([route])
             if message:
                 refused[route] = message
         rest = [route for route in routes if route not in refused]
@@ -225,10 +191,19 @@ class Refusals:
             refused |= dict.fromkeys(rest[taken:], message)
         return refused
 
-    async def _bisect(self, names: Sequence[str]) -> list[str]:
-        if not await self._writer.refusal({name: self._writer.subscribers.of(name) for name in names}):
-            return []
-        if len(names) <= 1:
-            return list(names)
-        half = len(names) // 2
-        return await self._bisect(names[:half]) + await self._bisect(names[half:])
+    async def _refusal(self, by_namespace: Mapping[str, frozenset[Subscription]]) -> str | None:
+        """Why the cluster would refuse a configuration of just these. Raises APIError if that is unknown."""
+        entries = [Entry(each, [name]) for name, wanted in by_namespace.items() for each in wanted]
+        webhooks, _ = await self._render(entries)
+        try:
+            await self._watched.try_field("webhooks", webhooks)
+        except APIError as error:
+            if error.code not in REFUSAL_CODES:
+                raise
+            return str(error)
+        return None
+
+    async def _render(self, entries: list[Entry]) -> tuple[list[dict[str, Any]], frozenset[str]]:
+        renderer = Renderer(self.type, self._namespace, self._rotation.bundle)
+        packed = await offload(partial(pack, entries, renderer.entry_bytes()), if_=len(entries) > MAX_ENTRIES)
+        return renderer.webhooks(packed.entries), packed.left_out

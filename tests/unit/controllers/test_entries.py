@@ -59,8 +59,17 @@ def reviews_sent(webhooks, namespace, request):
     for entry in webhooks:
         if namespace in entry["namespaceSelector"]["matchExpressions"][0]["values"]:
             form = sent_as(entry, *request)
-            if form and (entry["matchPolicy"] == "Exact" or form != request[0]):
+            is_left = any(names(each, *request) for each in left_to_a_strict_entry(entry))
+            if form and (entry["matchPolicy"] == "Exact" or form != request[0]) and not is_left:
                 yield entry, form
+
+
+def left_to_a_strict_entry(entry):
+    """The rules that its condition lists. tests/e2e/test_outage.py has the API server evaluate it."""
+    for condition in entry.get("matchConditions", ()):
+        if condition["name"] == "no-strict-rule":
+            for each in json.JSONDecoder().raw_decode(condition["expression"], 1)[0]:
+                yield rule(each["resources"], each["operations"], each["groups"], each["versions"])
 
 
 def hooks_run(table, namespace, request, form):
@@ -94,6 +103,9 @@ def test_a_request_meets_at_most_one_direct_entry_and_each_webhook_that_wants_it
             assert entry["timeoutSeconds"] >= min(hook.timeout + 1, 30)
         if all(hook["failurePolicy"] == "Ignore" for hook in hooks):
             assert all(entry["failurePolicy"] == "Ignore" for entry, _ in sent)
+        if max_entries == 256 and quota:
+            refused_in_an_outage = any(entry["failurePolicy"] == "Fail" for entry, _ in sent)
+            assert refused_in_an_outage == any(hook.strict for hook, _ in run)
 
 
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
@@ -129,9 +141,49 @@ def test_converted_entries_exist_only_where_a_conversion_can_happen(rules, deliv
 
 def test_mutators_add_up_their_time_and_validators_do_not():
     hooks = [{"rules": [rule()], "timeoutSeconds": seconds} for seconds in (2, 5)]
-    assert plan_of("validating", table_of("validating", {"a": hooks})).entries[0].timeout == 6
+    assert plan_of("validating", table_of("validating", {"a": hooks})).entries[0].subscription.timeout == 6
     hooks[0]["reinvocationPolicy"] = "IfNeeded"
-    assert plan_of("mutating", table_of("mutating", {"a": hooks})).entries[0].timeout == 10
+    assert plan_of("mutating", table_of("mutating", {"a": hooks})).entries[0].subscription.timeout == 10
+
+
+def operator(own):
+    return [
+        {"rules": [rule(own)], "timeoutSeconds": 20},
+        {"rules": [rule("pods")], "failurePolicy": "Ignore", "timeoutSeconds": 2},
+    ]
+
+
+def policies_of(plan, namespace):
+    entries = (each for each in plan.entries if namespace in each.namespaces)
+    return sorted((each.subscription.strict, each.subscription.timeout) for each in entries)
+
+
+def test_the_usual_pair_of_webhooks_needs_no_condition_and_each_waits_its_own_time():
+    plan = plan_of("validating", table_of("validating", {"a": operator("secrets")}))
+    assert policies_of(plan, "a") == [(False, 3), (True, 21)]
+    assert not any("matchConditions" in each for each in rendered(plan))
+
+
+def test_namespaces_with_their_own_strict_rules_share_the_lenient_entry():
+    tenants = {f"own-{n:03}": operator(f"r{n}") for n in range(255)}
+    plan = plan_of("validating", table_of("validating", tenants))
+    assert all(policies_of(plan, name) == [(False, 3), (True, 21)] for name in tenants)
+
+
+def test_failure_policies_stay_apart_in_a_full_configuration_and_go_before_selectors():
+    tenants = {f"own-{n:03}": [{"rules": [rule(f"r{n}")]}] for n in range(300)}
+    for n in range(200):
+        tenants[f"app-{n:03}"] = [{"rules": [rule("pods")], "objectSelector": {"matchLabels": {f"a{n}": ""}}}]
+    plan = plan_of("validating", table_of("validating", tenants | {"z": operator("secrets")}))
+    assert len(plan.entries) == packing.MAX_ENTRIES
+    assert [strict for strict, _ in policies_of(plan, "z")] == [False, True]
+
+
+def test_an_overlap_that_is_too_long_for_a_condition_leaves_one_strict_entry():
+    long = {"rules": [rule([f"r{n:060}" for n in range(200)])]}
+    wide = {"rules": [rule("*")], "failurePolicy": "Ignore", "matchPolicy": "Exact"}
+    plan = plan_of("validating", table_of("validating", {"a": [long, wide]}))
+    assert policies_of(plan, "a") == [(True, 11)]
 
 
 def test_past_256_entries_only_the_smallest_groups_merge():

@@ -46,6 +46,10 @@ REQUESTS = [
 ]
 
 
+def meets(request, rules):
+    return any(each.matches(request.resource, request.sub_resource, "CREATE") for each in rules)
+
+
 def chain(hooks, old, new, effects):
     """The mutators that are called, if each sets the labels that `effects` gives it."""
     called = []
@@ -69,10 +73,8 @@ def test_every_mutator_runs_as_natively_though_each_may_change_the_labels(hooks,
             selector = terms_of(LabelSelector.model_validate(spelled["objectSelector"]))
             if (
                 "team" in entry.namespaces
-                and any(
-                    r.matches(request.resource, request.sub_resource, "CREATE")
-                    for r in entry.subscription.rules
-                )
+                and meets(request, entry.subscription.rules)
+                and not meets(request, entry.subscription.unless)
                 and any(selects(selector, each) for each in (labels, *old))
             ):
                 now, labels = chain(matching, old, labels, effects)
