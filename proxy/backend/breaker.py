@@ -9,7 +9,7 @@ Any answer, to any call, closes it again.
 import asyncio
 
 from proxy.backend.errors import CallError
-from proxy.backend.wait import Wait
+from proxy.budgets.wait import Wait
 
 # A controller has five workers, which two replicas may share. One of them sees three time out together.
 TIMEOUTS_TO_OPEN = 3

@@ -14,7 +14,7 @@ from contextlib import suppress
 import msgspec
 
 from proxy.cel.jobs import LENGTH, Job, Limit, Report, frame
-from proxy.cel.turns import FIRST_SLICE, Meter, Ticket, Turns
+from proxy.cel.scheduler import FIRST_SLICE, Meter, Ticket, Turns
 
 _report = msgspec.json.Decoder(Report)
 # A job is interrupted when its slice ends. Native code gets this much longer before its worker is killed.

@@ -4,8 +4,8 @@ from proxy.backend.errors import CallError
 from proxy.dispatch import scans
 from proxy.dispatch.backends import Backends, RequestContext
 from proxy.dispatch.budgets import Reservation
+from proxy.dispatch.chain import Entry
 from proxy.dispatch.conditions import MatchConditions
-from proxy.dispatch.reinvocation import Entry
 from proxy.dispatch.run import Run
 from proxy.dispatch.verdict import Verdict
 from proxy.model.admission import Review

@@ -12,7 +12,7 @@ from proxy.backend.breaker import Breaker
 from proxy.backend.errors import CallError, CallTimeoutError
 from proxy.backend.pool import Connections, Pool
 from proxy.backend.trust import with_current_ca
-from proxy.backend.wait import Wait
+from proxy.budgets.wait import Wait
 from proxy.dispatch.budgets import HANDSHAKES_PER_TURN, Budget, Reservation
 from proxy.dispatch.errors import OutOfTimeError
 from proxy.dispatch.memory import Memory

@@ -5,7 +5,7 @@ import math
 import time
 
 from proxy.backend.errors import CallError
-from proxy.backend.wait import Wait
+from proxy.budgets.wait import Wait
 from proxy.dispatch.errors import AnswerLimitError, BudgetError, LimitError
 from proxy.dispatch.memory import Memory
 from proxy.dispatch.token_bucket import TokenBucket

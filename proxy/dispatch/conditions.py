@@ -12,15 +12,15 @@ from itertools import islice
 import msgspec
 
 from proxy.backend.errors import CallError
-from proxy.backend.wait import Wait
+from proxy.budgets.wait import Wait
 from proxy.cel import inline, language
 from proxy.cel.jobs import Failure, Job, Limit, Report, Verdict
 from proxy.cel.workers import Workers
 from proxy.dispatch.backends import Backends, RequestContext
 from proxy.dispatch.budgets import Reservation
-from proxy.dispatch.copies import Copies, Evaluation
 from proxy.dispatch.errors import ConditionError, ConditionLimitError, ConditionTimeError
 from proxy.dispatch.token_bucket import TokenBucket
+from proxy.dispatch.working_copy import Copies, Evaluation
 from proxy.model.schema import Problem
 from proxy.routing.route import Hook, Route
 from proxy.routing.table import RouteTable

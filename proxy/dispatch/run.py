@@ -12,8 +12,8 @@ from proxy.backend.errors import CallError
 from proxy.dispatch.answers import admission_answer
 from proxy.dispatch.backends import Backends, RequestContext
 from proxy.dispatch.budgets import Reservation, TrialReservation
+from proxy.dispatch.chain import Entry
 from proxy.dispatch.conditions import MatchConditions
-from proxy.dispatch.copies import Copies
 from proxy.dispatch.errors import (
     ConditionError,
     ConditionLimitError,
@@ -24,10 +24,10 @@ from proxy.dispatch.errors import (
 )
 from proxy.dispatch.judgement import Judgement, Result
 from proxy.dispatch.patch import Chain, change_of
-from proxy.dispatch.reinvocation import Entry
 from proxy.dispatch.schedule import Schedule
 from proxy.dispatch.trials import TrialCall, Trials, TryOut
 from proxy.dispatch.verdict import Verdict, trim
+from proxy.dispatch.working_copy import Copies
 from proxy.model import wire
 from proxy.model.admission import Response, Review
 from proxy.routing.matching import matches_selector

@@ -6,7 +6,7 @@ harmless: an aggregated API server is free to ignore that it is one.
 
 from collections.abc import Iterable
 
-from proxy.dispatch.reinvocation import Entry
+from proxy.dispatch.chain import Entry
 from proxy.model import findings
 from proxy.model.admission import Request
 from proxy.routing.matching import wanted_as

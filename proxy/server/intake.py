@@ -14,7 +14,7 @@ from typing import NamedTuple
 from aiohttp import web
 
 from proxy.backend.errors import CallError
-from proxy.backend.wait import Wait
+from proxy.budgets.wait import Wait
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.budgets import LARGE_REVIEW_BYTES, Reservation
 from proxy.dispatch.errors import TooLargeError

@@ -11,8 +11,8 @@ from aiohttp import HttpVersion11, web
 
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import RequestContext
+from proxy.dispatch.chain import Entry
 from proxy.dispatch.conversion import Conversion
-from proxy.dispatch.reinvocation import Entry
 from proxy.dispatch.verdict import Verdict, unreviewed
 from proxy.model import admission, canary, conversion, wire
 from proxy.routing.route import MUTATING, VALIDATING

@@ -11,7 +11,7 @@ import msgspec
 import pytest
 
 from proxy.cel.jobs import Job, Limit
-from proxy.cel.turns import Turns
+from proxy.cel.scheduler import Turns
 from proxy.cel.workers import Workers
 from tests.support.site import review
 
@@ -100,7 +100,7 @@ async def served(turns, meter, seconds):
 async def test_cheap_conditions_go_ahead_of_a_newcomers_unless_they_are_many(monkeypatch, interval, is_first):
     turns, job, cheap = Turns(1), Job((), seconds=0.5), Meter()
     for number in range(1000):
-        monkeypatch.setattr("proxy.cel.turns.monotonic", lambda now=number * interval: now)
+        monkeypatch.setattr("proxy.cel.scheduler.monotonic", lambda now=number * interval: now)
         await served(turns, cheap, 0.0002)
     await served(turns, newcomer := Meter(), 0.0001)
     turns.join(job, newcomer)
