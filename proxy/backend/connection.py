@@ -13,7 +13,8 @@ from typing import cast
 
 import httptools
 
-from proxy.backend.errors import BadAnswerError, CallError, HandshakeError, StatusError
+from proxy.backend.errors import BadAnswerError, HandshakeError, StatusError
+from proxy.budgets.errors import BusyError, LimitError
 from proxy.certs import tls
 
 # Up to one TLS record, head and body go out together. Beyond it the body is not worth copying.
@@ -26,7 +27,7 @@ _HEADERS_READ = {b"content-length", b"transfer-encoding", b"content-encoding", b
 _INFLATE_BYTES = 256 * 1024
 
 
-# Told the size of each piece of an answer, and of all of it so far. It ends the call by raising CallError.
+# Told the size of each piece of an answer, and of all of it so far. It may end the call by raising.
 OnData = Callable[[int, int], None]
 
 
@@ -61,7 +62,7 @@ class Connection(asyncio.Protocol):
         return tls.presented_chain(self._transport.get_extra_info("ssl_object"))
 
     async def post(self, head: bytes, body: bytes, deadline: float, on_data: OnData) -> bytes:
-        """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
+        """The body of a successful answer. Raises CallError, what `on_data` raises, or TimeoutError."""
         self._received, self._work = 0, 0.0
         if self._transport.is_closing():
             raise UnansweredError(_CLOSED)
@@ -80,7 +81,7 @@ class Connection(asyncio.Protocol):
             if self._headers.get(b"content-encoding", b"").strip().lower() == b"gzip":
                 return self._inflated(answer, on_data)
             return answer
-        except CallError:
+        except Exception:
             self.reusable = False
             raise
         finally:
@@ -104,7 +105,7 @@ class Connection(asyncio.Protocol):
 
     def _inflated(self, data: bytes, on_data: OnData) -> bytes:
         """For a backend that compresses though it was asked not to. The API server always asks for gzip."""
-        inflater, body, started = zlib.decompressobj(wbits=31), bytearray(), time.perf_counter()
+        inflater, body = zlib.decompressobj(wbits=31), bytearray()
         try:
             while piece := inflater.decompress(data, _INFLATE_BYTES):
                 on_data(len(piece), len(body) + len(piece))
@@ -112,8 +113,6 @@ class Connection(asyncio.Protocol):
                 data = inflater.unconsumed_tail
         except zlib.error:
             raise BadAnswerError("the compressed answer is damaged") from None
-        finally:
-            self._work += time.perf_counter() - started
         if not inflater.eof or inflater.unused_data:
             raise BadAnswerError("the compressed answer is not one whole gzip stream")
         return bytes(body)
@@ -156,15 +155,15 @@ class Connection(asyncio.Protocol):
             self.close()
             return
         self._received += len(data)
-        started = time.perf_counter()
+        started = time.thread_time()
         try:
             self._on_data(len(data), self._received)
             self._parser.feed_data(data)
-        except CallError as error:
+        except (BusyError, LimitError) as error:
             self._fail(error)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(BadAnswerError("the answer is not HTTP/1.1"))
-        self._work += time.perf_counter() - started
+        self._work += time.thread_time() - started
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.reusable = False

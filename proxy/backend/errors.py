@@ -1,7 +1,5 @@
 """The ways to get no verdict from a webhook. A denial is a verdict, so it is not among them."""
 
-from proxy.routing.route import Fault
-
 
 class CallError(Exception):
     """The webhook could not be asked, or its answer was unusable. Its failurePolicy decides.
@@ -16,15 +14,21 @@ class CallError(Exception):
         super().__init__(f"{cause}: {detail}" if detail else cause)
         self.cause = cause
 
-    @property
-    def fault(self) -> Fault:
-        return Fault(self.reason, self.cause)
-
 
 class UnreachableError(CallError):
     """There is no trusted connection to be had. A probe finds these too."""
 
     reason = "ConnectionFailed"
+
+
+class NoEndpointError(UnreachableError):
+    """The route has no usable Service or CA, or was not accepted. Its status says so already."""
+
+    reason = CallError.reason
+
+
+class ConnectTimeoutError(UnreachableError):
+    reason = "Timeout"
 
 
 class RefusedError(UnreachableError):

@@ -2,13 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable
 
 from proxy.backend.connection import Connection, UnansweredError
 from proxy.backend.dialer import Dialer
-from proxy.backend.errors import StatusError, UntrustedError
-from proxy.backend.meter import Meter
+from proxy.backend.errors import ConnectTimeoutError, StatusError
 from proxy.backend.retries import Retries
+from proxy.budgets.budget import Claim
 from proxy.routing.table import Endpoint
 
 # An idle TLS connection holds 60 to 120 KB. Losing one costs its route only a handshake.
@@ -41,62 +40,51 @@ class Connections:
 
 
 class Pool:
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        connections: Connections,
-        renewed: Callable[[float], Awaitable[Endpoint | None]] | None = None,
-    ) -> None:
-        """`renewed` looks the endpoint up again, within so many seconds, after a certificate error."""
-        self.endpoint, self._renewed = endpoint, renewed
+    def __init__(self, endpoint: Endpoint, connections: Connections) -> None:
+        self.endpoint = endpoint
         self.idle: list[Connection] = []  # Longest idle first.
         self._connections = connections
         self._closed = False
 
-    async def post(self, head: bytes, body: bytes, deadline: float, meter: Meter) -> bytes:
-        """The body of a successful answer. Raises CallError, or TimeoutError at the deadline."""
+    async def post(self, head: bytes, body: bytes, deadline: float, claim: Claim) -> bytes:
+        """The body of a successful answer. Raises CallError, what the claim raises, or TimeoutError.
+
+        The deadline moves by each wait for the budget, which must never count against the webhook.
+        """
         retries, connection = None, self._take()
         while True:
             reused = connection is not None
             if connection is None:
-                connection = await self._dial(deadline, meter)
+                before = time.monotonic()
+                await claim.wait_to_connect()
+                deadline += time.monotonic() - before
+                try:
+                    connection = await self._connections.dialer.dial(self.endpoint, deadline, claim.charge)
+                except TimeoutError:
+                    raise ConnectTimeoutError("timed out") from None
             try:
-                return await self._post_on(connection, head, body, deadline, meter)
+                return await self._post_on(connection, head, body, deadline, claim)
             except UnansweredError:
                 if not reused:  # Otherwise the backend closed it as idle, just as we took it.
                     raise
             except StatusError as error:
-                retries = retries or Retries(head, self.endpoint, deadline, meter)
-                await retries.wait_after(error)
+                retries = retries or Retries(head, self.endpoint)
+                await retries.wait_after(error, deadline)
                 head = retries.head
             connection = None
 
-    async def _dial(self, deadline: float, meter: Meter) -> Connection:
-        dial = self._connections.dialer.dial
-        async with asyncio.timeout(deadline - time.monotonic()):
-            await meter.turn_to_connect()
-        try:
-            connection = await dial(self.endpoint, deadline, meter.charge)
-        except UntrustedError:
-            endpoint = await self._renewed(deadline - time.monotonic()) if self._renewed else None
-            if endpoint is None or endpoint == self.endpoint:
-                raise
-            # That change has closed this pool, so the connection serves this call alone.
-            connection = await dial(endpoint, deadline, meter.charge)
-        return connection
-
     async def _post_on(
-        self, connection: Connection, head: bytes, body: bytes, deadline: float, meter: Meter
+        self, connection: Connection, head: bytes, body: bytes, deadline: float, claim: Claim
     ) -> bytes:
         started = time.monotonic()
         try:
-            answer = await connection.post(head, body, deadline, meter.receive)
+            answer = await connection.post(head, body, deadline, claim.hold_answer)
         except TimeoutError:
             # What silences one connection, such as a lost node, silences those that were open beside it.
             self._discard_idle(before=started)
             raise
         finally:
-            meter.charge(connection.cpu_seconds)
+            claim.charge(connection.cpu_seconds)
         self._keep(connection)
         return answer
 

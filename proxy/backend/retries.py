@@ -5,41 +5,33 @@ import re
 import time
 
 from proxy.backend.errors import BadAnswerError, StatusError
-from proxy.backend.meter import Meter
 from proxy.routing.table import Endpoint
 
 MAX_RETRIES = 10  # As client-go.
-# An error ends its connection, so a retry takes a handshake, whose work is spread too widely to be timed.
-_RETRY_SECONDS = 0.002
 _WHOLE_SECONDS = re.compile(rb"[-+]?[0-9]{1,18}")
 
 
 class Retries:
     """Those of one call. `head` is the request's head to send next."""
 
-    def __init__(self, head: bytes, endpoint: Endpoint, deadline: float, meter: Meter) -> None:
+    def __init__(self, head: bytes, endpoint: Endpoint) -> None:
         self.head = head
-        self._endpoint, self._deadline, self._meter = endpoint, deadline, meter
+        self._endpoint = endpoint
         self._count = 0
         self._redirected = False
 
-    async def wait_after(self, error: StatusError) -> None:
+    async def wait_after(self, error: StatusError, deadline: float) -> None:
         """Returns when it is time to send again. Otherwise it raises CallError."""
         if error.status in (307, 308):
             self._follow(error)
-        else:
-            await self._wait(error)
-        self._meter.charge(_RETRY_SECONDS)
-        self._meter.begin_work()
-
-    async def _wait(self, error: StatusError) -> None:
+            return
         if not ((error.status == 429 or error.status >= 500) and _WHOLE_SECONDS.fullmatch(error.retry_after)):
             raise BadAnswerError(error.cause)
         self._count += 1
         if self._count > MAX_RETRIES:
             raise BadAnswerError(f"{error.cause}, after {MAX_RETRIES} retries")
         seconds = max(int(error.retry_after), 0)
-        if time.monotonic() + seconds >= self._deadline:
+        if time.monotonic() + seconds >= deadline:
             raise BadAnswerError(f"{error.cause}, and its Retry-After of {seconds} s is past the timeout")
         await asyncio.sleep(seconds)
 

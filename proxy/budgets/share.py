@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Coroutine
-from contextlib import AbstractContextManager
+from collections.abc import AsyncIterator, Awaitable, Coroutine
+from contextlib import AbstractContextManager, asynccontextmanager
 from typing import Any, TypeVar
 
 from proxy.budgets import stopwatch
@@ -18,7 +18,7 @@ class Share:
     afterwards, so a charge is never refused. What was not saved up is a debt, and the next work waits for it.
     """
 
-    __slots__ = ("_burst", "_full_at", "_line", "_rate")
+    __slots__ = ("__weakref__", "_burst", "_full_at", "_line", "_rate")
 
     def __init__(self, rate: float, burst: float) -> None:
         self._rate, self._burst = rate, burst
@@ -40,16 +40,26 @@ class Share:
         """The seconds until there is no debt."""
         return max(0, self.used() - self._burst) / self._rate
 
-    async def wait(self) -> None:
-        """Return once there is no debt, to one waiter in each iteration of the event loop, in their order.
+    @asynccontextmanager
+    async def turn(self) -> AsyncIterator[None]:
+        """Waiters enter this block one at a time, in their order, and only while there is no debt.
 
-        So each waiter's work is charged before the next is let through, and others run in between.
+        At most one enters in each iteration of the event loop. So its work is charged before the next is let
+        in, and other namespaces run in between.
         """
         self._line = self._line or asyncio.Lock()
+        is_first = not self._line.locked()
         async with self._line:
-            await asyncio.sleep(0)
+            if is_first:
+                await asyncio.sleep(0)
             while delay := self.delay():
                 await asyncio.sleep(max(delay, 0.001))
+            yield
+
+    async def wait(self) -> None:
+        """Take a turn, for work that follows at once and does not await."""
+        async with self.turn():
+            pass
 
     def measuring(self) -> AbstractContextManager[None]:
         """Charge the processor time of a block that does not await."""

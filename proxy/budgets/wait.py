@@ -2,30 +2,30 @@
 
 import asyncio
 
-from proxy.backend.errors import CallError
+from proxy.budgets.errors import BusyError
 
 
 class Wait:
     """A block that awaits. `end` makes it raise an error at once, as `asyncio.timeout` does at its time.
 
-    It is in its review's set of waits, and in its webhook's if it is a call, for as long as the block runs.
+    It is a member of `waits` for as long as the block runs.
     """
 
-    __slots__ = ("_error", "_of_review", "_of_webhook", "_task")
+    __slots__ = ("_error", "_task", "_timer", "_waits", "what")
 
-    def __init__(self, of_review: set["Wait"], of_webhook: set["Wait"] | None = None) -> None:
-        self._of_review, self._of_webhook = of_review, of_review if of_webhook is None else of_webhook
-        self._error: CallError | None = None
+    def __init__(self, waits: set["Wait"], what: str) -> None:
+        self._waits, self.what = waits, what
+        self._error: BusyError | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
     def __enter__(self) -> "Wait":
         self._task = asyncio.current_task()
-        self._of_review.add(self)
-        self._of_webhook.add(self)
+        self._waits.add(self)
         return self
 
     def __exit__(self, type_: type[BaseException] | None, value: object, traceback: object) -> None:
-        self._of_review.discard(self)
-        self._of_webhook.discard(self)
+        self._waits.discard(self)
+        self.reprieve()
         task, self._task = self._task, None
         if self._error and task:
             try:
@@ -34,8 +34,18 @@ class Wait:
             finally:
                 self._error = None  # Its traceback leads back here, and the cycle would keep the review.
 
-    def end(self, error: CallError) -> None:
-        """Not from the block itself."""
+    def end(self, error: BusyError) -> None:
+        """Call it from another task or from a callback."""
         if self._task and not self._error:
             self._error = error
             self._task.cancel()
+
+    def end_in(self, seconds: float, error: BusyError) -> None:
+        self.reprieve()
+        self._timer = asyncio.get_running_loop().call_later(seconds, self.end, error)
+
+    def reprieve(self) -> None:
+        """Undo `end_in`."""
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None

@@ -15,7 +15,7 @@ from cachetools import LRUCache, cached
 from proxy.cel import language, reads
 from proxy.cel.code import Run
 from proxy.cel.compiler import UnknownNamesError, compile_tree
-from proxy.cel.jobs import Failure, Verdict
+from proxy.cel.jobs import Failure, Value
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
 from proxy.cel.syntax import Call, CompileError, ListLiteral, Literal, MapLiteral, Node, children
@@ -46,7 +46,7 @@ class _Plan(NamedTuple):
     size: int = 0  # In bytes, estimated.
 
 
-def evaluate(expressions: Sequence[str], review: bytes) -> tuple[dict[str, Verdict], bytes]:
+def evaluate(expressions: Sequence[str], review: bytes) -> tuple[dict[str, Value], bytes]:
     """The values of those that are cheap, and as much of the review as a worker needs for the others."""
     plans = {text: _plan(text) if len(text) <= MAX_LENGTH else _Plan() for text in _for_a_moment(expressions)}
     if len(review) > _EXCERPT_BYTES and len(plans) == len(expressions):

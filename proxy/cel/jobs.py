@@ -1,7 +1,6 @@
 """What the proxy and its CEL workers say to each other: JSON, each message after its length."""
 
 import struct
-from enum import Enum, auto
 
 from msgspec import Raw, Struct
 
@@ -17,7 +16,7 @@ class Failure(Struct, frozen=True):
     over_limit: bool = False  # It is a limit of ours, which a large or deep object can reach.
 
 
-Verdict = bool | Failure
+Value = bool | Failure
 
 
 class Job(Struct):
@@ -29,21 +28,14 @@ class Job(Struct):
     extras: tuple[str, ...] = ()
 
 
-class Report(Struct):
-    values: list[Verdict]  # Of the first so many `expressions`.
+class Reply(Struct):
+    values: list[Value]  # Of the first so many `expressions`.
     seconds: float = 0
-    extras: list[Verdict] = []  # The same for `extras`.
+    extras: list[Value] = []  # The same for `extras`.
     finished: bool = True  # Or else it ran out of time or memory.
     is_fit: bool = True  # Whether the worker has room for any other job.
 
 
-class Limit(Enum):
-    """Why a job has no report."""
-
-    SHARE = auto()  # Its namespace's share of the workers is spent.
-    TIMEOUT = auto()  # It needs more than its `seconds`, or too much memory.
-
-
-def frame(message: Job | Report) -> bytes:
+def frame(message: Job | Reply) -> bytes:
     encoded = wire.encode(message)
     return LENGTH.pack(len(encoded)) + encoded

@@ -14,7 +14,7 @@ from cachetools import LRUCache, cached
 
 from proxy.cel.code import MAX_ITERATIONS, Run, new_frame
 from proxy.cel.compiler import UnknownNamesError, compile_tree
-from proxy.cel.jobs import Failure, Verdict
+from proxy.cel.jobs import Failure, Value
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
 from proxy.cel.syntax import CompileError
@@ -54,7 +54,7 @@ def evaluate(conditions: Iterable[tuple[str, str]], request: dict[str, Any]) -> 
     return outcome_of((name, value_of(expression, variables)) for name, expression in conditions)
 
 
-def outcome_of(values: Iterable[tuple[str, Verdict | None]]) -> Outcome | None:
+def outcome_of(values: Iterable[tuple[str, Value | None]]) -> Outcome | None:
     """Combines one webhook's (name, value) pairs. A false one decides, so the others may lack a value."""
     failure = None
     for name, value in values:
@@ -75,12 +75,12 @@ def variables_of(request: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def value_of(expression: str, variables: dict[str, Any]) -> Verdict:
+def value_of(expression: str, variables: dict[str, Any]) -> Value:
     code = _program(expression).code
     return Failure(code) if isinstance(code, str) else run(code, variables)
 
 
-def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) -> Verdict:
+def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) -> Value:
     try:
         value = code(new_frame(variables, iterations))
     except EvaluationError as error:

@@ -12,7 +12,7 @@ from types import FrameType
 import msgspec
 
 from proxy.cel import language as cel
-from proxy.cel.jobs import LENGTH, Failure, Job, Report, frame
+from proxy.cel.jobs import LENGTH, Failure, Job, Reply, frame
 from proxy.model import wire
 
 # Two objects of 3 MB take about 100 MB once decoded.
@@ -30,24 +30,22 @@ class _SliceOver(BaseException):
     """Not an Exception, so that nothing in an expression absorbs it."""
 
 
-def evaluate(job: Job) -> Report:
+def evaluate(job: Job) -> Reply:
     review = wire.decode(wire.anything, wire.fold(bytes(job.review)))
     if review is None:
-        return Report(
-            [Failure(problem) if problem else True for problem in map(cel.problem, job.expressions)]
-        )
-    variables, report = cel.variables_of(review["request"]), Report([])
+        return Reply([Failure(problem) if problem else True for problem in map(cel.problem, job.expressions)])
+    variables, reply = cel.variables_of(review["request"]), Reply([])
     for expression in job.expressions:
-        report.values.append(cel.value_of(expression, variables))
-        if report.values[-1] is False:
+        reply.values.append(cel.value_of(expression, variables))
+        if reply.values[-1] is False:
             break
     signal.setitimer(signal.ITIMER_VIRTUAL, _EXTRA_SECONDS, _INTERRUPT_AGAIN_SECONDS)
     try:
         for expression in job.extras:
-            report.extras.append(cel.value_of(expression, variables))
+            reply.extras.append(cel.value_of(expression, variables))
     except (_SliceOver, MemoryError):
         pass
-    return report
+    return reply
 
 
 def _interrupt(_: int, running: FrameType | None) -> None:
@@ -56,20 +54,20 @@ def _interrupt(_: int, running: FrameType | None) -> None:
         raise _SliceOver
 
 
-def _run(job: Job) -> Report:
+def _run(job: Job) -> Reply:
     started = time.process_time()
     signal.setitimer(signal.ITIMER_PROF, job.kill_after)  # SIGPROF has no handler, so it ends the process.
     signal.setitimer(signal.ITIMER_VIRTUAL, job.seconds, _INTERRUPT_AGAIN_SECONDS)
     gc.disable()  # Scanning a large object as it is decoded would double the time.
     try:
-        report = evaluate(job)
+        reply = evaluate(job)
     except (_SliceOver, MemoryError):
-        report = Report([], finished=False)
+        reply = Reply([], finished=False)
     signal.setitimer(signal.ITIMER_VIRTUAL, 0)
     signal.setitimer(signal.ITIMER_PROF, 0)
     gc.enable()
-    report.seconds = time.process_time() - started
-    return report
+    reply.seconds = time.process_time() - started
+    return reply
 
 
 def _kept_bytes() -> int:
@@ -86,15 +84,15 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (MAX_MEMORY_BYTES, MAX_MEMORY_BYTES))
     os.nice(5)  # Where they share a core, reviews come first.
     signal.signal(signal.SIGVTALRM, _interrupt)
-    jobs, reports = sys.stdin.buffer, sys.stdout.buffer
-    report = Report([])
+    jobs, replies = sys.stdin.buffer, sys.stdout.buffer
+    reply = Reply([])
     while True:
-        reports.write(frame(report))
-        reports.flush()
+        replies.write(frame(reply))
+        replies.flush()
         if not (header := jobs.read(LENGTH.size)):
             return
-        report = _run(wire.decode(_job, jobs.read(*LENGTH.unpack(header))))
-        report.is_fit = _kept_bytes() <= MAX_KEPT_BYTES
+        reply = _run(wire.decode(_job, jobs.read(*LENGTH.unpack(header))))
+        reply.is_fit = _kept_bytes() <= MAX_KEPT_BYTES
 
 
 if __name__ == "__main__":

@@ -13,10 +13,10 @@ from contextlib import suppress
 
 import msgspec
 
-from proxy.cel.jobs import LENGTH, Job, Limit, Report, frame
-from proxy.cel.scheduler import FIRST_SLICE, Meter, Ticket, Turns
+from proxy.cel.jobs import LENGTH, Job, Reply, frame
+from proxy.cel.scheduler import FIRST_SLICE, Account, Scheduler, Ticket
 
-_report = msgspec.json.Decoder(Report)
+_reply = msgspec.json.Decoder(Reply)
 # A job is interrupted when its slice ends. Native code gets this much longer before its worker is killed.
 _GRACE_SECONDS = 0.05
 _START_SECONDS = 0.25  # The processor time that a new worker takes.
@@ -24,25 +24,19 @@ _START_SECONDS = 0.25  # The processor time that a new worker takes.
 
 class Workers:
     def __init__(self, count: int) -> None:
-        self._count, self._turns = count, Turns(count)
+        self._count, self._scheduler = count, Scheduler(count)
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for _ in range(self._count):
                 group.create_task(self._keep_a_worker())
 
-    async def submit(self, job: Job, meter: Meter, deadline: float) -> Report | Limit:
-        """The job's report, or the limit that it reached. Raises TimeoutError at the deadline."""
-        if (seconds := deadline - time.monotonic()) <= 0:
-            raise TimeoutError
-        if meter.is_spent():
-            return Limit.SHARE
-        ticket = self._turns.join(job, meter)
+    async def submit(self, job: Job, account: Account) -> Reply:
+        ticket = self._scheduler.join(job, account)
         try:
-            async with asyncio.timeout(seconds):
-                return await ticket.outcome
+            return await ticket.outcome
         finally:
-            self._turns.leave(ticket)
+            self._scheduler.leave(ticket)
 
     async def _keep_a_worker(self) -> None:
         while True:
@@ -54,24 +48,22 @@ class Workers:
                 start_new_session=True,  # Ctrl-C is for the proxy, which still needs it while draining.
             )
             try:
-                await _read_report(process)  # It has started. One that cannot start ends the proxy.
-                while await self._serve_a_turn(process):
+                await _read_reply(process)  # It has started. One that cannot start ends the proxy.
+                while await self._serve_a_slice(process):
                     pass
             finally:
                 with suppress(ProcessLookupError):
                     process.kill()
                 await process.communicate()
 
-    async def _serve_a_turn(self, process: Process) -> bool:
+    async def _serve_a_slice(self, process: Process) -> bool:
         """Returns whether the worker is fit for another."""
-        ticket, seconds, is_fit = await self._turns.next(), 0.0, process.returncode is None
+        ticket, seconds, is_fit = await self._scheduler.next(), 0.0, process.returncode is None
         try:
-            if ticket.meter.is_spent():
-                _settle(ticket, Limit.SHARE)
-            elif is_fit:
+            if is_fit:
                 seconds, is_fit = await self._run(ticket, process)
         finally:
-            self._turns.done(ticket, seconds)
+            self._scheduler.done(ticket, seconds)
         return is_fit
 
     async def _run(self, ticket: Ticket, process: Process) -> tuple[float, bool]:
@@ -85,31 +77,32 @@ class Workers:
         process.stdin.write(frame(job))
         seconds = time.thread_time() - started
         try:
-            report = await _read_report(process)
+            reply = await _read_reply(process)
         except asyncio.IncompleteReadError:
             if await process.wait() != -signal.SIGPROF and not ticket.lost_a_worker:
                 ticket.lost_a_worker = True  # An earlier job or the kernel may be to blame, so try another.
                 return seconds, False
-            report = Report([], kill_after, finished=False, is_fit=False)
-        seconds += report.seconds + (0 if report.is_fit else _START_SECONDS)
-        if report.finished:
-            _settle(ticket, report)
-        elif ticket.job.extras and not report.is_fit:  # One of them may have ended the worker.
+            reply = Reply([], kill_after, finished=False, is_fit=False)
+        seconds += reply.seconds + (0 if reply.is_fit else _START_SECONDS)
+        if reply.finished:
+            _settle(ticket, reply)
+        elif ticket.job.extras and not reply.is_fit:  # One of them may have ended the worker.
             ticket.job = msgspec.structs.replace(ticket.job, extras=())
-        elif not self._turns.lengthen(ticket):
-            _settle(ticket, Limit.TIMEOUT)
+        elif not self._scheduler.lengthen(ticket):
+            _settle(ticket, reply)
         # A slice that was too short is not the namespace's fault: alone, it would have had the longest.
-        if ticket.outcome.done() or not report.is_fit:
-            ticket.meter.charge(seconds)
-        return seconds, report.is_fit
+        # As much as a first slice is free, so that ordinary conditions are never slowed for being many.
+        if (ticket.outcome.done() or not reply.is_fit) and seconds > FIRST_SLICE:
+            ticket.account.charge(seconds - FIRST_SLICE)
+        return seconds, reply.is_fit
 
 
-def _settle(ticket: Ticket, outcome: Report | Limit) -> None:
+def _settle(ticket: Ticket, outcome: Reply) -> None:
     if not ticket.outcome.done():
         ticket.outcome.set_result(outcome)
 
 
-async def _read_report(process: Process) -> Report:
+async def _read_reply(process: Process) -> Reply:
     assert process.stdout
     (length,) = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
-    return _report.decode(await process.stdout.readexactly(length))
+    return _reply.decode(await process.stdout.readexactly(length))

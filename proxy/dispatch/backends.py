@@ -1,45 +1,27 @@
-"""The live side of the route table: each route's connections and breakers, and each namespace's budget."""
+"""Calling routes' backends: each route's connections, and each webhook's breaker."""
 
-import asyncio
 import math
 import time
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakValueDictionary
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 from proxy import __version__
 from proxy.backend.breaker import Breaker
-from proxy.backend.errors import CallError, CallTimeoutError
+from proxy.backend.errors import (
+    CallError,
+    CallTimeoutError,
+    ConnectTimeoutError,
+    NoEndpointError,
+    UntrustedError,
+)
 from proxy.backend.pool import Connections, Pool
-from proxy.backend.trust import with_current_ca
+from proxy.budgets.budget import Claim
 from proxy.budgets.wait import Wait
-from proxy.dispatch.budgets import HANDSHAKES_PER_TURN, Budget, Reservation
-from proxy.dispatch.errors import OutOfTimeError
-from proxy.dispatch.memory import Memory
 from proxy.routing.route import CONVERSION, Fault, Hook, Route
 from proxy.routing.table import RouteTable
 
-if TYPE_CHECKING:
-    from proxy.telemetry.spans import CallSpan, ReviewSpan
-
-# No call gets the 30 s that a webhook may ask for, since the proxy must answer within them. This is as good.
-_LONGEST_CALL_SECONDS = 29
-
-
-class RequestContext(NamedTuple):
-    """What a call inherits from the review that caused it."""
-
-    deadline: float  # On the monotonic clock.
-    traceparent: str | None = None
-    arrived: float = math.inf
-    reserved: float = 0  # Seconds before the deadline that are kept for later webhooks.
-    may_probe: bool = True  # Whether it may be the call that an open breaker gives the full timeout.
-    span: "ReviewSpan | None" = None  # If the review is traced.
-
-    def traced_call(self, hook: Hook) -> "tuple[RequestContext, CallSpan | None]":
-        """The context for one call, in which the backend's spans are children of the call's."""
-        span = self.span.begin_call(hook) if self.span else None
-        return (self._replace(traceparent=span.traceparent) if span else self), span
+# Kubernetes gives the proxy 30 s, and it must answer within them even if a webhook asks for as many.
+LONGEST_CALL_SECONDS = 29
 
 
 class _Backend:
@@ -58,21 +40,33 @@ class _Backend:
         self.breakers = {hook: kept for hook in route.hooks if (kept := breakers.get((hook.type, hook.name)))}
         self.route, self.heads = route, {}
 
+    def head(self, hook: Hook, pool: Pool, seconds: float, size: int, traceparent: str | None) -> bytes:
+        """The schema keeps every character that HTTP or `%` would interpret out of the path and the names."""
+        if (template := self.heads.get(hook)) is None:
+            template = self.heads[hook] = (
+                f"POST {hook.path}?timeout=%ds HTTP/1.1\r\n"
+                f"Host: {pool.endpoint.hostname}:{pool.endpoint.port}\r\n"
+                f"User-Agent: webhook-proxy/{__version__}\r\n"
+                "Accept: application/json, */*\r\n"
+                "Accept-Encoding: identity\r\n"
+                "Content-Type: application/json\r\n"
+                "Content-Length: %d\r\n%b\r\n"
+            ).encode()
+        trace = f"traceparent: {traceparent}\r\n".encode() if traceparent else b""
+        return template % (math.ceil(seconds), size, trace)
+
     def close(self) -> None:
         if isinstance(self.pool, Pool):
             self.pool.close()
 
 
 class Backends:
-    def __init__(self, table: RouteTable, memory: Memory | None = None, breakers: bool = True) -> None:
+    def __init__(self, table: RouteTable, breakers: bool = True) -> None:
         self._table, self._has_breakers = table, breakers
-        self.memory = memory or Memory()
         self._connections = Connections()
-        self._handshakes = asyncio.Semaphore(HANDSHAKES_PER_TURN)
         self._backends: dict[str, dict[str, _Backend]] = {}
-        # A budget lives as long as a route or a call does, so that recreating routes does not reset it.
-        self._budgets: WeakValueDictionary[str, Budget] = WeakValueDictionary()
-        self._budgets_of_routes: dict[str, Budget] = {}
+        # The claim of each probe in flight, by its namespace and by whether it is on trial.
+        self._probes: dict[tuple[str, bool], list[Claim]] = {}
 
     async def run(self) -> None:
         try:
@@ -82,85 +76,102 @@ class Backends:
             for connection in list(self._connections.idle):
                 self._connections.discard(connection)
 
-    def budget(self, namespace: str) -> Budget:
-        if budget := self._budgets_of_routes.get(namespace):
-            return budget
-        policy = self._table.policy.for_namespace(namespace)
-        budget = self._budgets.get(namespace) or Budget(policy, self.memory, self._handshakes)
-        self._budgets[namespace] = budget
-        budget.follow(policy)  # The table tells of changes only where there are routes.
-        if self._table.routes(namespace):
-            self._budgets_of_routes[namespace] = budget
-        return budget
-
-    def fault(self, hook: Hook) -> Fault | None:
-        """Why the webhook cannot be called at all, if it cannot."""
-        pool = self._backend(hook.route).pool
-        return pool if isinstance(pool, Fault) else None
+    def pool(self, hook: Hook) -> Pool:
+        """Raises NoEndpointError if the webhook cannot be called at all."""
+        if isinstance(pool := self._backend(hook.route).pool, Fault):
+            raise NoEndpointError(pool.message)
+        return pool
 
     def is_breaker_open(self, hook: Hook) -> bool:
         breaker = self._backend(hook.route).breakers.get(hook)
         return breaker is not None and breaker.is_open
 
     async def call(
-        self,
-        hook: Hook,
-        body: bytes,
-        context: RequestContext,
-        reservation: Reservation,
-        is_kept: bool = False,
+        self, hook: Hook, body: bytes, claim: Claim, traceparent: str | None, timeout: float | None = None
     ) -> bytes:
-        """Send a review, and return the body of the answer. With `is_kept`, `reservation` holds `body`."""
-        backend = self._backend(hook.route)
-        if isinstance(backend.pool, Fault):
-            raise CallError(backend.pool.message)
-        now = time.monotonic()
-        seconds = min(hook.timeout, context.deadline - context.reserved - now)
-        if seconds <= 0:
-            raise OutOfTimeError("the namespace's earlier webhooks used up the request's time")
-        if (template := backend.heads.get(hook)) is None:
-            template = backend.heads[hook] = _head_template(hook, backend.pool)
-        trace = f"traceparent: {context.traceparent}\r\n".encode() if context.traceparent else b""
-        head = template % (math.ceil(seconds), len(body), trace)
+        """Send a review, and return the body of the answer. Raises CallError, BusyError or LimitError.
+
+        The webhook's timeout starts only when the budget has room, so waiting never counts against it.
+        """
+        seconds, held = min(timeout or hook.timeout, LONGEST_CALL_SECONDS), await claim.begin_call(len(body))
+        try:
+            endpoint = self.pool(hook).endpoint
+            try:
+                return await self._post(hook, body, claim, traceparent, seconds)
+            except UntrustedError:  # A backend can have its new certificate before the proxy has the CA.
+                with claim.waiting("the backend's CA"):
+                    renewed = await self._table.resolve_again(hook.route)
+                if renewed in (None, endpoint):
+                    raise
+            return await self._post(hook, body, claim, traceparent, seconds)
+        finally:
+            claim.end_call(held)
+
+    async def _post(
+        self, hook: Hook, body: bytes, claim: Claim, traceparent: str | None, seconds: float
+    ) -> bytes:
+        backend, pool, started = self._backend(hook.route), self.pool(hook), time.monotonic()
         if (breaker := backend.breakers.get(hook)) is None:
             breaker = backend.breakers[hook] = Breaker()
-        answers_before = breaker.answers
-        held = reservation.begin_call(len(body), is_kept)
+        is_impatient = claim.for_controller or claim.on_trial
         try:
-            with Wait(reservation.waits, breaker.waits) as wait:
-                if breaker.is_open:
-                    breaker.begin(wait, context.may_probe)
-                answer = await backend.pool.post(head, body, now + seconds, reservation)
-        except TimeoutError:
-            cause = f"timed out: no answer within {seconds:.3g} s"
-            if seconds < min(hook.timeout, _LONGEST_CALL_SECONDS - context.reserved):
-                raise OutOfTimeError(cause) from None  # With all its time, it might have answered.
-            # A conversion that is cut short has no failurePolicy to fall back on.
+            with (
+                claim.waiting("the backend's answer", seconds) as wait,
+                self._impatiently(hook, breaker, claim, wait) if is_impatient else nullcontext(),
+            ):
+                head = backend.head(
+                    hook, pool, min(seconds, claim.deadline - started), len(body), traceparent
+                )
+                answer = await pool.post(head, body, started + seconds, claim)
+        except (TimeoutError, ConnectTimeoutError) as error:
+            is_unreachable = isinstance(error, ConnectTimeoutError)
             if self._has_breakers and hook.type != CONVERSION:
-                breaker.timed_out(answers_before)
-            raise CallTimeoutError(cause) from None
-        finally:
-            reservation.end_call(held)
-        breaker.answered()
-        reservation.begin_work()  # Again, or a backend could hold many calls and answer them all at once.
+                breaker.timed_out(started, is_unreachable)
+            kind = ConnectTimeoutError if is_unreachable else CallTimeoutError
+            raise kind(f"timed out: no answer within {seconds:.3g} s") from None
+        except CallError:
+            breaker.heard(started)
+            raise
+        breaker.heard(started)
         return answer
+
+    @contextmanager
+    def _impatiently(self, hook: Hook, breaker: Breaker, claim: Claim, wait: Wait) -> Iterator[None]:
+        """Only one review of a namespace probes at a time, or each hung webhook would hold another worker."""
+        key = (hook.route.metadata.namespace, claim.on_trial)
+        if breaker.is_open and (probes := self._probes.setdefault(key, []))[:1] in ([], [claim]):
+            breaker.probe(hook.timeout)
+            probes.append(claim)
+            try:
+                yield
+            finally:
+                probes.pop()
+                if not probes:
+                    del self._probes[key]
+            return
+        if breaker.is_open:
+            breaker.shorten(wait)
+        breaker.impatient.add(wait)
+        try:
+            yield
+        finally:
+            breaker.impatient.remove(wait)
 
     def _backend(self, route: Route) -> _Backend:
         namespace, name = route.metadata.namespace, route.metadata.name
         backends = self._backends.get(namespace)
         if backends and (backend := backends.get(name)) and backend.route is route:
             return backend
-        backend = _Backend(route, self._pool(route))
+        backend = _Backend(route, self._new_pool(route))
         if self._table.routes(namespace).get(name) is route:
             self._backends.setdefault(namespace, {})[name] = backend
         else:  # The route changed under a review in flight, which must leave nothing behind.
             backend.close()
         return backend
 
-    def _pool(self, route: Route) -> Pool | Fault:
+    def _new_pool(self, route: Route) -> Pool | Fault:
         endpoint = self._table.resolve(route)
-        renewed = partial(with_current_ca, self._table, route.metadata.namespace, route.metadata.name)
-        return endpoint if isinstance(endpoint, Fault) else Pool(endpoint, self._connections, renewed)
+        return endpoint if isinstance(endpoint, Fault) else Pool(endpoint, self._connections)
 
     def _follow(self, namespace: str) -> None:
         backends, routes = self._backends.get(namespace, {}), self._table.routes(namespace)
@@ -172,27 +183,7 @@ class Backends:
                 continue
             if not (isinstance(backend.pool, Pool) and backend.pool.endpoint == self._table.resolve(route)):
                 backend.close()
-                backend.pool = self._pool(route)
+                backend.pool = self._new_pool(route)
             backend.change_to(route)
         if not backends:
             self._backends.pop(namespace, None)
-        if budget := self._budgets.get(namespace):
-            budget.follow(self._table.policy.for_namespace(namespace))
-        if not routes:
-            self._budgets_of_routes.pop(namespace, None)
-
-
-def _head_template(hook: Hook, pool: Pool) -> bytes:
-    """The request's head, with gaps for the timeout, the length and the trace header.
-
-    The schema keeps every character that HTTP or `%` would interpret out of the path and the names.
-    """
-    return (
-        f"POST {hook.path}?timeout=%ds HTTP/1.1\r\n"
-        f"Host: {pool.endpoint.hostname}:{pool.endpoint.port}\r\n"
-        f"User-Agent: webhook-proxy/{__version__}\r\n"
-        "Accept: application/json, */*\r\n"
-        "Accept-Encoding: identity\r\n"
-        "Content-Type: application/json\r\n"
-        "Content-Length: %d\r\n%b\r\n"
-    ).encode()

@@ -11,16 +11,13 @@ from itertools import islice
 
 import msgspec
 
-from proxy.backend.errors import CallError
-from proxy.budgets.wait import Wait
+from proxy.budgets.budget import Budgets, Claim
+from proxy.budgets.errors import BusyError, LimitError
 from proxy.cel import inline, language
-from proxy.cel.jobs import Failure, Job, Limit, Report, Verdict
+from proxy.cel.jobs import Failure, Job, Reply
 from proxy.cel.workers import Workers
-from proxy.dispatch.backends import Backends, RequestContext
-from proxy.dispatch.budgets import Reservation
-from proxy.dispatch.errors import ConditionError, ConditionLimitError, ConditionTimeError
-from proxy.dispatch.token_bucket import TokenBucket
-from proxy.dispatch.working_copy import Copies, Evaluation
+from proxy.dispatch.errors import ConditionError, ConditionLimitError
+from proxy.dispatch.working_copy import Evaluation, WorkingCopy
 from proxy.model.schema import Problem
 from proxy.routing.route import Hook, Route
 from proxy.routing.table import RouteTable
@@ -31,8 +28,8 @@ MAX_AHEAD, _MAX_AHEAD_LENGTH = 32, 4096
 
 
 class MatchConditions:
-    def __init__(self, table: RouteTable, backends: Backends, workers: Workers) -> None:
-        self._table, self._backends, self._workers = table, backends, workers
+    def __init__(self, table: RouteTable, budgets: Budgets, workers: Workers) -> None:
+        self._table, self._budgets, self._workers = table, budgets, workers
         self._needed = asyncio.Event()
 
     async def run(self) -> None:
@@ -41,84 +38,59 @@ class MatchConditions:
             await self._needed.wait()
         await self._workers.run()
 
-    async def hold(
-        self,
-        hook: Hook,
-        hooks: Sequence[Hook],
-        copies: Copies,
-        context: RequestContext,
-        reservation: Reservation,
-    ) -> bool:
-        """Whether the conditions of one of a review's `hooks` are true. Raises ConditionError if unknown."""
-        own, evaluation = dict.fromkeys(text for _, text in hook.conditions), copies.evaluation
+    async def hold(self, hook: Hook, hooks: Sequence[Hook], copy: WorkingCopy) -> bool:
+        """Whether the conditions of one of a review's `hooks` are true. It raises if nobody can tell."""
+        own, evaluation = dict.fromkeys(text for _, text in hook.conditions), copy.evaluation
         if not (evaluation and evaluation.expressions.issuperset(own)):
             expressions = [*own, *(each for each in _ahead(hook, hooks) if each not in own)]
-            evaluation = copies.evaluation = _begin(expressions, copies, reservation.budget.response_cpu)
+            evaluation = Evaluation(frozenset(expressions), *inline.evaluate(expressions, copy.review.body))
+            copy.evaluation = evaluation
         values = evaluation.values
         needed = tuple(each for each in own if each not in values)
         if needed and False not in map(values.get, own):
-            reservation.begin_conditions()
             unknown = evaluation.expressions.difference(values, own)
             extras = tuple(each for each in _ahead(hook, hooks) if each in unknown)
-            job = Job(needed, msgspec.Raw(evaluation.excerpt), extras=extras)
-            report = await self._submit(job, reservation, context.deadline)
-            values.update(zip(needed, report.values, strict=False))
-            values.update(zip(extras, report.extras, strict=False))
+            reply = await self._submit(
+                Job(needed, msgspec.Raw(evaluation.excerpt), extras=extras), copy.claim
+            )
+            values.update(zip(needed, reply.values, strict=False))
+            values.update(zip(extras, reply.extras, strict=False))
         outcome = language.outcome_of((name, values.get(text)) for name, text in hook.conditions)
         if outcome and outcome.error is not None:
-            kind = ConditionLimitError if outcome.over_limit else ConditionError
-            raise kind(f'match condition "{outcome.condition}" has no value', outcome.error)
+            cause = f'match condition "{outcome.condition}" has no value'
+            if outcome.over_limit:
+                raise ConditionLimitError(f"{cause}: {outcome.error}")
+            raise ConditionError(cause, outcome.error)
         return outcome is None
 
     async def problems(self, route: Route) -> list[Problem] | None:
         """The expressions that do not compile, or None if that cannot be told just now."""
         if not (expressions := route.expressions()):
             return []
-        job, budget = Job(tuple(expressions.values())), self._backends.budget(route.metadata.namespace)
         try:
-            with Reservation(budget) as reservation:
-                report = await self._submit(job, reservation, time.monotonic() + _COMPILE_SECONDS)
-        except ConditionError:
+            with Claim(
+                self._budgets.of(route.metadata.namespace), time.monotonic() + _COMPILE_SECONDS
+            ) as claim:
+                reply = await self._submit(Job(tuple(expressions.values())), claim)
+        except (BusyError, LimitError):
             return None
-        values = zip(expressions, report.values, strict=True)
+        values = zip(expressions, reply.values, strict=True)
         return [Problem(field, value.error) for field, value in values if isinstance(value, Failure)]
 
     def _look_for_conditions(self, namespace: str) -> None:
         if any(hook.conditions for route in self._table.routes(namespace).values() for hook in route.hooks):
             self._needed.set()
 
-    async def _submit(self, job: Job, reservation: Reservation, deadline: float) -> Report:
+    async def _submit(self, job: Job, claim: Claim) -> Reply:
         self._needed.set()
-        budget = reservation.budget
-        job.seconds = budget.limits.condition_timeout
-        try:
-            with Wait(reservation.waits):
-                report = await self._workers.submit(job, budget.condition_cpu, deadline)
-        except TimeoutError:
-            raise ConditionTimeError(
-                "the match conditions were not evaluated in the request's time"
-            ) from None
-        except CallError as error:
-            raise ConditionLimitError(error.cause) from None
-        if report is Limit.SHARE:
-            what = "the namespace's match conditions take too much work"
-            raise ConditionLimitError(budget.over("max_condition_share", what))
-        if report is Limit.TIMEOUT:
-            timeout = budget.over("condition_timeout", f"{job.seconds} s")
+        policy = claim.budget.policy
+        job.seconds = policy.limits.condition_timeout
+        async with claim.on_a_worker() as share:
+            reply = await self._workers.submit(job, share)
+        if not reply.finished:
+            timeout = f"{job.seconds} s ({policy.how_to_raise('condition_timeout')})"
             raise ConditionLimitError(f"the match conditions need over {timeout} or too much memory")
-        return report
-
-
-def _begin(expressions: list[str], copies: Copies, cpu: TokenBucket) -> Evaluation:
-    """A namespace whose work on the event loop has been more than ordinary leaves it all to the workers."""
-    values: dict[str, Verdict] = {}
-    excerpt = copies.review.body
-    if cpu.is_full():
-        started = time.thread_time()
-        values, excerpt = inline.evaluate(expressions, excerpt)
-        # One object can meet thousands of webhooks, so only its first evaluation is ordinary.
-        (cpu.spend if copies.evaluation else cpu.charge)(time.thread_time() - started)
-    return Evaluation(frozenset(expressions), values, excerpt)
+        return reply
 
 
 def _ahead(hook: Hook, hooks: Sequence[Hook]) -> dict[str, None]:

@@ -18,11 +18,14 @@ from cachetools import TTLCache
 from msgspec import Raw
 
 from proxy.backend.errors import CallError
+from proxy.budgets import stopwatch
+from proxy.budgets.budget import Budget, Budgets, Claim
+from proxy.budgets.share import Share
 from proxy.dispatch.answers import converted_objects
-from proxy.dispatch.backends import Backends, RequestContext
-from proxy.dispatch.budgets import Budget, Reservation
+from proxy.dispatch.backends import Backends
+from proxy.dispatch.context import RequestContext
+from proxy.dispatch.errors import NO_ANSWER, fault_of
 from proxy.dispatch.round_trip import RoundTrip
-from proxy.dispatch.token_bucket import TokenBucket
 from proxy.model import wire
 from proxy.model.admission import Status
 from proxy.model.conversion import Response, Review
@@ -36,6 +39,7 @@ from proxy.telemetry.calls import Call, Observer
 HEAD_START_SECONDS = 1
 # For this long after a namespace's converter was slow or failed, the default has the head start.
 DEMOTED_SECONDS = 30
+_QUICK_SECONDS = 0.05  # This much of each call is not held against a converter.
 
 _Attempt = Callable[[], Coroutine[Any, Any, list[Raw]]]
 
@@ -54,23 +58,25 @@ class _DefaultBudget(Budget):
 
     def follow(self, policy: NamespacePolicy) -> None:
         super().follow(policy)
-        self.response_cpu.rate = 1
+        self.loop.set_rate(1)
 
 
 class Conversion:
     def __init__(
         self,
         table: RouteTable,
+        budgets: Budgets,
         backends: Backends,
         observe: Observer,
         versions_of: Callable[[str], list[Version]],
     ) -> None:
         self._table, self._backends, self._observe, self._versions_of = table, backends, observe, versions_of
+        self._budgets = budgets
         # Both by (CRD, namespace). Evicting from either only gives a converter another chance.
         self._demoted: TTLCache[tuple[str, str], bool] = TTLCache(10_000, DEMOTED_SECONDS)
-        self._patience: TTLCache[tuple[str, str], TokenBucket] = TTLCache(10_000, 10 * DEMOTED_SECONDS)
+        self._patience: TTLCache[tuple[str, str], Share] = TTLCache(10_000, 10 * DEMOTED_SECONDS)
         self._default_budgets = {
-            crd: _DefaultBudget(table.policy.for_namespace(grant.default), backends.memory)
+            crd: _DefaultBudget(table.policy.for_namespace(grant.default), budgets.commons)
             for crd, grant in table.policy.grants.items()
         }
 
@@ -119,7 +125,7 @@ class Conversion:
             )
         key, started = (part.crd, namespace), time.monotonic()
         try:
-            objects = await self._ask(hook, part, self._backends.budget(namespace))
+            objects = await self._ask(hook, part, self._budgets.of(namespace))
         except CallError as error:
             self._demoted[key] = True
             raise CallError(f"the converter in route {hook.route} failed: {str(error)[:1024]}") from None
@@ -128,9 +134,9 @@ class Conversion:
                 self._demote(hook, part, "is slow")
             raise
         # Just under a second for each of a hundred objects would time a cluster-wide list out as well.
-        patience = self._patience[key] = self._patience.get(key) or TokenBucket(rate=0.1, burst=5, free=0.05)
-        patience.charge(time.monotonic() - started)
-        if patience.is_spent():
+        patience = self._patience[key] = self._patience.get(key) or Share(rate=0.1, burst=5)
+        patience.charge(max(time.monotonic() - started - _QUICK_SECONDS, 0))
+        if patience.delay():
             self._demote(hook, part, "is steadily slow")
         return objects
 
@@ -138,24 +144,24 @@ class Conversion:
         if (key := (part.crd, hook.route.metadata.namespace)) not in self._demoted:
             self._demoted[key] = True
             slow = CallError(f"the converter {why}; for {DEMOTED_SECONDS} s the default is asked first")
-            self._observe(Call(hook, part.review.request, "error", None, slow.fault))
+            self._observe(Call(hook, part.review.request, "error", None, fault_of(slow)))
 
     async def _stand_in(self, part: _Part) -> list[Raw]:
         """The default's result, if it is shown to lose nothing."""
         converted, request = await self._ask_default(part), part.review.request
         schema = schema_of(self._versions_of(part.crd), request.desired_api_version.rpartition("/")[2])
-        cpu = self._default_budgets[part.crd].response_cpu
+        cpu = self._default_budgets[part.crd].loop
         by_origin: dict[str, list[RoundTrip]] = {}
         try:
-            with cpu.charging():
+            with cpu.measuring():
                 for position, result in zip(part.positions, converted, strict=True):
                     trip = RoundTrip(request.objects[position], result, schema)
                     by_origin.setdefault(part.review.identities[position].api_version, []).append(trip)
             for origin, trips in by_origin.items():
-                with cpu.charging():
+                with cpu.measuring():
                     back = part.review.of([trip.way_back() for trip in trips], origin)
                 returned = await self._ask_default(part._replace(review=back, positions=[*range(len(trips))]))
-                with cpu.charging():
+                with cpu.measuring():
                     if path := next(filter(None, map(RoundTrip.lost, trips, returned)), None):
                         raise CallError(f"the default cannot stand in: it would lose {path}")
         except wire.MalformedError as error:
@@ -175,7 +181,7 @@ class Conversion:
             raise CallError(f"the default converter, in route {default.route}, failed: {error}") from None
 
     async def _ask(self, hook: Hook, part: _Part, budget: Budget) -> list[Raw]:
-        context, span = part.context.traced_call(hook)
+        traceparent, span = part.context.traced_call(hook)
         started, review = time.monotonic(), part.review
         sent = [review.identities[position] for position in part.positions]
 
@@ -185,16 +191,20 @@ class Conversion:
             if span:
                 span.end(call)
 
+        async def call(claim: Claim) -> list[Raw]:
+            await claim.pace()
+            body = review.part(hook.api_version, part.positions)
+            claim.hold_review(len(body))
+            answer = await self._backends.call(hook, body, claim, traceparent)
+            await claim.pace()
+            return converted_objects(hook, review.request, sent, answer)
+
         try:
-            with Reservation(budget) as reservation:
-                answer = await self._backends.call(
-                    hook, review.part(hook.api_version, part.positions), context, reservation
-                )
-                with budget.response_cpu.charging():
-                    objects = converted_objects(hook, review.request, sent, answer)
-        except CallError as error:
-            record("error", error.fault)
-            raise
+            with Claim(budget, part.context.deadline) as claim:
+                objects = await stopwatch.measure(call(claim), claim.charge)
+        except NO_ANSWER as error:  # A conversion has no failurePolicy, so they all come to the same.
+            record("error", fault_of(error))
+            raise CallError(str(error)) from None
         record("converted", None)
         return objects
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from proxy.dispatch.errors import AnswerLimitError
+from proxy.budgets.errors import LimitError
 from proxy.model import wire
 
 # YAML takes a hundred times as long to read as JSON. This much holds the event loop for tens of milliseconds.
@@ -26,10 +26,10 @@ def as_json(body: bytes) -> bytes:
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         body = body.decode("utf-16", "replace").encode()
     body = body.removeprefix(codecs.BOM_UTF8)
-    if body.lstrip().startswith(b"{"):
+    if body.lstrip().startswith(b"{") or b"response" not in body:  # The second may be a long error page.
         return body
     if len(body) > MAX_YAML_BYTES:
-        raise AnswerLimitError(f"the answer is not JSON, and YAML is read only up to {MAX_YAML_BYTES} bytes")
+        raise LimitError(f"the answer is not JSON, and YAML is read only up to {MAX_YAML_BYTES} bytes")
     try:
         return wire.encode(_first_document(body))
     except (yaml.YAMLError, ValueError, TypeError, LookupError, OverflowError, AttributeError):
@@ -41,7 +41,7 @@ def _first_document(body: bytes) -> Any:
     for event in yaml.parse(body, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_YAML_DEPTH or isinstance(event, yaml.AliasEvent):
-            raise AnswerLimitError(f"the answer is YAML with an alias, or with over {MAX_YAML_DEPTH} levels")
+            raise LimitError(f"the answer is YAML with an alias, or with over {MAX_YAML_DEPTH} levels")
         if isinstance(event, yaml.DocumentEndEvent):
             break
     return next(yaml.load_all(body, _Loader), None)

@@ -1,6 +1,12 @@
-"""The failed calls that are not the backend's failure to answer."""
+"""The ways in which a webhook ends without an answer, beside those of the backend and the budget."""
 
 from proxy.backend.errors import BadAnswerError, CallError
+from proxy.budgets.errors import BusyError, LimitError
+from proxy.routing.route import Fault
+
+# The webhook failed, the proxy was busy, or the write cannot be reviewed. `judgement` says what each means.
+NoAnswer = CallError | BusyError | LimitError
+NO_ANSWER = (CallError, BusyError, LimitError)
 
 
 class ConditionError(CallError):
@@ -11,38 +17,20 @@ class PatchError(BadAnswerError):
     """A patch does not apply, or the object is unreadable. As natively, that fails even under `Ignore`."""
 
 
-class LimitError(CallError):
-    """A limit of the proxy that a writer can reach. Ignoring it would let the writer skip a webhook."""
-
-
 class TooLargeError(LimitError):
     """The review itself is over the limit."""
 
 
-class ConditionLimitError(ConditionError, LimitError):
+class ConditionLimitError(LimitError):
     """The match conditions needed more time or memory than they may have."""
 
 
-# Each of the rest may be the backend's doing or the writer's. `judgement` tells which.
+def fault_of(error: NoAnswer) -> Fault:
+    """What may be logged of it."""
+    return Fault(error.reason, error.cause if isinstance(error, CallError) else str(error))
 
 
-class AnswerLimitError(CallError):
-    """An answer or a patch is over a limit."""
-
-
-class BudgetError(CallError):
-    """The namespace's memory or processor time is used up."""
-
-
-class OutOfTimeError(CallError):
-    """The request's time ended before the webhook's own."""
-
-
-class ConditionTimeError(ConditionError, OutOfTimeError):
-    """It ended before the match conditions had a value."""
-
-
-def bare(error: CallError) -> CallError:
-    """Its frames lead back to whoever keeps it, and the cycle would keep the review."""
+def bare(error: NoAnswer) -> NoAnswer:
+    """Without its traceback, whose frames lead back to whoever keeps it. The cycle would keep the review."""
     error.__traceback__ = error.__context__ = None
     return error

@@ -1,82 +1,103 @@
-"""From each webhook's result to the verdict. This is the one place that applies a webhook's policies.
+"""The verdict rule: from the way in which each webhook ended, to what becomes of the write.
 
-`Ignore` and `selfRecovery` forgive a backend's failure. They never forgive a limit of the proxy that the
-writer may have reached on purpose, or anyone could skip a webhook by making an object large or deep.
+    The webhook answered            The write follows the answer.
+    The webhook failed              It follows the webhook's failurePolicy.
+    The proxy was busy              It gets 429 with a retry delay, whatever the failurePolicy.
+    The write cannot be reviewed    It is denied, whatever the failurePolicy.
+
+So the proxy's own safeguards never admit a write, and nobody can skip a webhook by reaching one of them.
+A webhook on trial is only reported, however it ends.
 """
 
-import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from proxy.backend.errors import CallError
+from proxy.backend.breaker import BreakerOpenError
+from proxy.backend.errors import CallError, UnreachableError
+from proxy.budgets.budget import Claim
+from proxy.budgets.errors import BusyError, LimitError
 from proxy.dispatch.backends import Backends
-from proxy.dispatch.budgets import LARGE_REVIEW_BYTES
-from proxy.dispatch.errors import AnswerLimitError, BudgetError, ConditionError, LimitError, PatchError
+from proxy.dispatch.context import RequestContext
+from proxy.dispatch.errors import NoAnswer, PatchError, fault_of
 from proxy.dispatch.patch import Change
+from proxy.dispatch.recovery import SelfRecovery
 from proxy.dispatch.verdict import Verdict, denial, explanation, failure
-from proxy.model.admission import Response, Review, Status
+from proxy.model.admission import Request, Response
 from proxy.model.findings import Finding
-from proxy.routing.matching import is_backend_pod
-from proxy.routing.route import Hook
-from proxy.routing.table import RouteTable
+from proxy.routing.route import Hook, Route
 from proxy.telemetry.calls import MAX_MESSAGE_LENGTH, Call, Observer
 
 if TYPE_CHECKING:
     from proxy.telemetry.spans import CallSpan
 
-# A review holds memory for up to 30 s, and the work on it is repaid within as long again.
-_LARGE_REVIEW_SECONDS = 60
-_NEVER_IGNORED = "; this is a limit of the proxy, so the write is denied whatever the failurePolicy"
 _NO_CHANGE = Change((), 0)
+_NEVER_IGNORED = "; this is a limit of the proxy, so the write is denied whatever the failurePolicy"
+_ON_TRIAL = {"denied": "would_deny", "error": "would_fail", "throttled": "would_fail"}
 
 
 class Result(NamedTuple):
-    answer: Response | CallError
+    """How one webhook ended."""
+
+    answer: Response | NoAnswer
     patch: bytes = b""
-    seconds: float | None = None
+    seconds: float | None = None  # None if it was not called.
     change: Change | None = None  # Worked out only for a trial or a scan.
     span: "CallSpan | None" = None
 
 
+def outcome_of(answer: Response | NoAnswer, forgives: bool) -> str:
+    """The verdict rule, for an enforced webhook. `forgives` is its `Ignore`, or self-recovery."""
+    match answer:
+        case Response():
+            return "allowed" if answer.allowed else "denied"
+        case BusyError():
+            return "throttled"
+        case LimitError() | PatchError():
+            return "error"
+        case CallError():
+            return "failed_open" if forgives else "error"
+
+
 class Judgement:
-    """One review's."""
+    """Gathers the results of one review's webhooks into its verdict, and reports each as a call record."""
 
-    __slots__ = ("_backends", "_noted", "_observe", "_recovery", "_table", "findings", "verdict")
-
-    def __init__(self, table: RouteTable, backends: Backends, observe: Observer) -> None:
-        self._table, self._backends, self._observe = table, backends, observe
+    def __init__(
+        self,
+        backends: Backends,
+        recovery: SelfRecovery,
+        observe: Observer,
+        claim: Claim,
+        context: RequestContext,
+        is_scan: bool = False,
+    ) -> None:
+        self._backends, self._recovery, self._observe = backends, recovery, observe
+        self._claim, self._context = claim, context
         self.verdict = Verdict()
-        self.findings: list[Finding] | None = None  # A list if the review is a scan's.
+        self.findings: list[Finding] | None = [] if is_scan else None
         self._noted = 0
-        self._recovery: tuple[Review, bool] | None = None
+        self._recovers: dict[Route, bool] = {}
+        self._recovers_for: Request | None = None
 
     @property
     def is_settled(self) -> bool:
         """Whether there is no point in asking further webhooks. A scan wants to hear from all."""
-        return not self.verdict.allowed and self.findings is None
+        return self.verdict.is_throttled or (not self.verdict.allowed and self.findings is None)
 
-    def add(self, hook: Hook, review: Review, result: Result) -> None:
-        answer, cause, is_open, message, change = result.answer, None, False, "", _NO_CHANGE
-        if isinstance(answer, CallError):
-            is_open = self._backends.is_breaker_open(hook)
-            outcome, cause = self._on_failure(hook, review, answer, is_open), answer.fault
-        else:
+    async def add(self, hook: Hook, request: Request, result: Result) -> None:
+        answer, is_recovery = result.answer, False
+        if hook.strict and _is_unreachable(answer):
+            try:
+                is_recovery = await self._is_recovery(hook.route, request)
+            except BusyError as error:
+                answer = BusyError(str(error))
+        if is_recovery and isinstance(answer, BreakerOpenError):
+            answer = UnreachableError(str(answer))
+        if isinstance(answer, Response):
             self.pass_on_remarks(hook, answer)
-            if not answer.allowed:
-                outcome = self._on_denial(hook, denial(hook, answer.status))
-                message = explanation(answer.status)[:MAX_MESSAGE_LENGTH]
-            elif result.change and hook.enforcement != "Deny":
-                change = result.change
-                outcome = self._on_trial(hook, "would_patch", f"{hook}: {change}")
-            else:
-                outcome = "allowed"
-        seconds, noted = result.seconds, self._noted
-        call = Call(hook, review.request, outcome, seconds, cause, is_open, noted, message, *change)
-        self._observe(call)
-        if result.span:
-            result.span.end(call)
-        self._noted += outcome != "allowed"
-        if self.findings is not None and (outcome != "allowed" or result.change):
-            self.findings.append(_finding(hook, outcome, message, result))
+        if hook.enforcement == "Deny":
+            outcome = self._enforce(hook, request, answer, is_recovery)
+        else:
+            outcome = self._try_out(hook, request, answer, result.change)
+        self._record(hook, request, result._replace(answer=answer), outcome)
 
     def pass_on_remarks(self, hook: Hook, response: Response) -> None:
         if response.warnings and hook.enforcement != "Audit":
@@ -85,61 +106,72 @@ class Judgement:
             for key, value in response.audit_annotations.items():
                 self.verdict.annotate(key, value or "")
 
-    def _on_denial(self, hook: Hook, status: Status) -> str:
-        if hook.enforcement != "Deny":
-            return self._on_trial(hook, "would_deny", status.message or "")
-        self.verdict.refuse(status)
-        return "denied"
-
-    def _on_failure(self, hook: Hook, review: Review, error: CallError, breaker_open: bool) -> str:
-        status = failure(hook, error, review.request)
-        if hook.enforcement != "Deny":
-            return self._on_trial(hook, "would_fail", status.message or "")
-        # A backend that is known to be down would not have answered, so no writer gains by the limit.
-        if self._may_be_the_writers(review, error) and not (breaker_open or self._backends.fault(hook)):
-            status.message = f"{status.message}{'' if hook.fails_closed else _NEVER_IGNORED}"
-        elif not isinstance(error, PatchError) and self._forgives(hook, review, error, status):
+    def _enforce(self, hook: Hook, request: Request, answer: Response | NoAnswer, is_recovery: bool) -> str:
+        outcome = outcome_of(answer, is_recovery or not hook.fails_closed)
+        if isinstance(answer, Response):
+            if outcome == "denied":
+                self.verdict.refuse(denial(hook, answer.status))
+        elif outcome == "failed_open":
             self.verdict.annotate("failed-open", str(hook))
-            return "failed_open"
-        self.verdict.refuse(status, "error")
-        return "error"
+            if is_recovery:
+                self.verdict.warn(
+                    f"admitted by selfRecovery, as part of a backend's restart: {hook}: {answer}"
+                )
+        else:
+            status = failure(hook, answer, request, self._claim.for_controller)
+            if isinstance(answer, LimitError) and not hook.fails_closed:
+                status.message = f"{status.message}{_NEVER_IGNORED}"
+            self.verdict.refuse(status, outcome)
+        return outcome
 
-    def _on_trial(self, hook: Hook, outcome: str, message: str) -> str:
+    def _try_out(
+        self, hook: Hook, request: Request, answer: Response | NoAnswer, change: Change | None
+    ) -> str:
+        outcome = _ON_TRIAL.get(outcome_of(answer, forgives=False), "would_patch" if change else "allowed")
+        if outcome == "allowed":
+            return outcome
+        if not isinstance(answer, Response):
+            message = failure(hook, answer, request).message or ""
+        else:
+            message = f"{hook}: {change or explanation(answer.status)}"
         self.verdict.annotate(outcome.replace("_", "-"), message[:MAX_MESSAGE_LENGTH])
         if hook.enforcement == "Warn":
             self.verdict.warn(f"{outcome.replace('_', ' ')}: {message}")
         return outcome
 
-    def _may_be_the_writers(self, review: Review, error: CallError) -> bool:
-        if isinstance(error, AnswerLimitError):  # An answer may quote the object, or patch each of its parts.
-            return len(review.body) > LARGE_REVIEW_BYTES
-        if isinstance(error, BudgetError):  # Large writes can use a budget up, for a small one to slip by.
-            budget = self._backends.budget(review.request.namespace)
-            return time.monotonic() - budget.large_review_at < _LARGE_REVIEW_SECONDS
-        return isinstance(error, LimitError)
+    async def _is_recovery(self, route: Route, request: Request) -> bool:
+        if request is not self._recovers_for:  # A mutator has changed the object.
+            self._recovers, self._recovers_for = {}, request
+        if route not in self._recovers:
+            with self._claim.waiting("a look-up for selfRecovery"):
+                self._recovers[route] = await self._recovery.covers(route, request)
+        return self._recovers[route]
 
-    def _forgives(self, hook: Hook, review: Review, error: CallError, status: Status) -> bool:
-        if not hook.fails_closed:
-            return True
-        if isinstance(error, ConditionError) or not (hook.route.self_recovery and self._is_recovery(review)):
-            return False
-        self.verdict.warn(f"admitted by selfRecovery, as a Pod of a backend: {status.message}")
-        return True
+    def _record(self, hook: Hook, request: Request, result: Result, outcome: str) -> None:
+        answer, cause, is_open, message = result.answer, None, False, ""
+        if not isinstance(answer, Response):
+            cause = fault_of(answer)
+            is_open = self._backends.is_breaker_open(hook)
+        elif not answer.allowed:
+            message = explanation(answer.status)[:MAX_MESSAGE_LENGTH]
+        change = result.change or _NO_CHANGE
+        paths = change if outcome == "would_patch" else _NO_CHANGE
+        call = Call(hook, request, outcome, result.seconds, cause, is_open, self._noted, message, *paths)
+        self._observe(call)
+        if span := self._context.traced_call(hook)[1] if result.seconds is None else result.span:
+            span.end(call)
+        self._noted += outcome != "allowed"
+        if self.findings is not None and (outcome != "allowed" or result.change):
+            message = str(answer)[:MAX_MESSAGE_LENGTH] if cause else message  # Its sender may see the detail.
+            found = {"allowed": "patched", "throttled": "error"}.get(outcome, outcome)
+            self.findings.append(
+                Finding(hook.route.metadata.name, hook.name, hook.type, found, message, *change)
+            )
 
-    def _is_recovery(self, review: Review) -> bool:
-        """For the backend of any route in the namespace, or two that are down would block each other."""
-        if self._recovery is None or self._recovery[0] is not review:
-            namespace, table = review.request.namespace, self._table
-            routes = (each for each in table.routes(namespace).values() if each.target.namespace == namespace)
-            with self._backends.budget(namespace).response_cpu.charging():  # It decodes the labels.
-                self._recovery = review, any(is_backend_pod(review, table.service(each)) for each in routes)
-        return self._recovery[1]
 
-
-def _finding(hook: Hook, outcome: str, message: str, result: Result) -> Finding:
-    if isinstance(result.answer, CallError):  # With its detail, since this goes to whoever sent the object.
-        message = str(result.answer)[:MAX_MESSAGE_LENGTH]
-    outcome = "patched" if outcome == "allowed" else outcome
-    return Finding(
-        hook.route.metadata.name, hook.name, hook.type, outcome, message, *result.change or _NO_CHANGE
+def _is_unreachable(answer: Response | NoAnswer) -> bool:
+    return (
+        answer.is_unreachable
+        if isinstance(answer, BreakerOpenError)
+        else isinstance(answer, UnreachableError)
     )

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import msgspec
 
 from proxy.backend.errors import BadAnswerError
-from proxy.dispatch.errors import AnswerLimitError, LimitError, PatchError
+from proxy.budgets.errors import LimitError
+from proxy.dispatch.errors import PatchError
 from proxy.model import wire
 from proxy.model.admission import JSON_PATCH
 from proxy.routing.policy import NamespacePolicy
@@ -57,7 +58,7 @@ def change_of(patch: bytes) -> Change:
     return Change(kept, len(paths) - len(kept))
 
 
-class Chain:
+class Patches:
     """The patches of one review. The API server gets them concatenated, so they share its limits."""
 
     def __init__(self, policy: NamespacePolicy) -> None:
@@ -84,16 +85,16 @@ class Chain:
         if type_ != JSON_PATCH:
             raise BadAnswerError(f"response.patchType must be {JSON_PATCH}")
         if len(operations) > MAX_OPERATIONS:
-            raise AnswerLimitError(f"the patch has more than {MAX_OPERATIONS} operations")
+            raise LimitError(f"the patch has more than {MAX_OPERATIONS} operations")
         if len(patch) > self._bytes_left:
             setting = self._policy.how_to_raise("max_answer_bytes")
-            raise AnswerLimitError(f"the review's patches are too large together ({setting})")
+            raise LimitError(f"the review's patches are too large together ({setting})")
 
         document = _Document(root)
         before = _canonical(document.root)
         after = document.apply(operations)
         if document.copied_bytes > self._copy_bytes_left:
-            raise AnswerLimitError(f"the review's patches copy more than {MAX_COPIED_BYTES} bytes together")
+            raise LimitError(f"the review's patches copy more than {MAX_COPIED_BYTES} bytes together")
         self._bytes_left -= len(patch)
         self._copy_bytes_left -= document.copied_bytes
         self._parts.append(patch.strip()[1:-1])
@@ -206,7 +207,7 @@ class _Document:
     def _move_items(self, count: int) -> None:
         self._moves_left -= count
         if self._moves_left < 0:
-            raise AnswerLimitError(f"the patch moves more than {MAX_MOVED_ITEMS} list items")
+            raise LimitError(f"the patch moves more than {MAX_MOVED_ITEMS} list items")
 
 
 def _child(parent: Container, key: str) -> Any:

@@ -15,7 +15,6 @@ workload, but nobody can forge its age. So the oldest workload that the Service 
 What the review does not show is looked up, and whatever cannot be found out is not covered.
 """
 
-import re
 from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple, Protocol
@@ -26,11 +25,8 @@ from proxy.model.objects import ServiceSpec
 from proxy.model.workloads import WORKLOAD_RESOURCES, Reference, Workload, Written
 from proxy.routing.route import Route
 from proxy.routing.table import RouteTable
+from proxy.routing.writers import is_component
 
-# Each controller has a ServiceAccount in kube-system, unless the controller manager writes for them all.
-_COMPONENT = re.compile(
-    r"system:(apiserver|kube-controller-manager|kube-scheduler|node:.+|serviceaccount:kube-system:.+)"
-)
 # The API versions of the workloads for which the controller manager creates objects.
 _BUILT_IN_OWNERS = ("v1", "apps/v1", "batch/v1")
 _SERVICE_NAME_LABEL = "kubernetes.io/service-name"
@@ -129,7 +125,7 @@ class SelfRecovery:
         return list(found.values())
 
     async def _is_trusted(self, user: User, route: Route) -> bool:
-        if _COMPONENT.fullmatch(user.username) or "system:masters" in (user.groups or ()):
+        if is_component(user.username) or "system:masters" in (user.groups or ()):
             return True
         return self._lookups is not None and await self._lookups.may_change(user, route)
 
@@ -174,7 +170,7 @@ def _fits(link: _Link, backend: _Backend, written: Written) -> bool:
 def _acting_for(user: User, request: Request, written: Written) -> Reference | None:
     """The owner for which a controller creates the object. Its author may be anybody."""
     owner = written.controller if request.operation == "CREATE" else None
-    is_controller = owner and (_COMPONENT.fullmatch(user.username) or owner.api_version in _BUILT_IN_OWNERS)
+    is_controller = owner and (is_component(user.username) or owner.api_version in _BUILT_IN_OWNERS)
     return owner if is_controller else None
 
 

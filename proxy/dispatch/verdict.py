@@ -1,12 +1,13 @@
 """One answer to the API server, gathered from any number of webhooks."""
 
 import base64
+import math
 from itertools import count, islice
 
 import msgspec
 
-from proxy.backend.errors import CallError
-from proxy.dispatch.errors import ConditionError, TooLargeError
+from proxy.budgets.errors import BusyError
+from proxy.dispatch.errors import ConditionError, ConditionLimitError, NoAnswer, TooLargeError
 from proxy.model import names
 from proxy.model.admission import JSON_PATCH, Cause, Details, Request, Response, Status
 from proxy.routing.route import Hook
@@ -16,26 +17,41 @@ MAX_WARNINGS = 256
 MAX_ANNOTATIONS = 256
 # Nobody reads more of a denial's causes, and a megabyte of empty ones takes thirty once decoded.
 MAX_CAUSES = 1024
+# Clients try ten times, so this lets them outlast a debt of minutes.
+_MAX_RETRY_SECONDS = 30
 
 
 class Verdict:
-    __slots__ = ("_annotations", "_refusals", "_warnings", "outcome", "patch")
+    __slots__ = ("_annotations", "_refusals", "_throttled", "_warnings", "outcome", "patch")
 
     def __init__(self) -> None:
         self.outcome = "allowed"
         self.patch: bytes | None = None
         self._refusals: list[Status] = []
+        self._throttled: Status | None = None
         self._warnings: list[str | None] = []
         self._annotations: dict[str, str | None] = {}
 
     @property
     def allowed(self) -> bool:
-        return not self._refusals
+        return not (self._refusals or self._throttled)
+
+    @property
+    def is_throttled(self) -> bool:
+        return self._throttled is not None
 
     def refuse(self, status: Status, outcome: str = "denied") -> None:
-        if self.allowed:
+        """A refusal that is final goes before `throttled`, since sending the write again would not help."""
+        if not self._refusals:
             self.outcome = outcome
-        self._refusals.append(status)
+        if outcome == "throttled":
+            self._throttled = self._throttled or status
+        else:
+            self._refusals.append(status)
+
+    def forget_refusals(self) -> None:
+        """Of a verdict that is throttled too."""
+        self.outcome, self._refusals = "throttled", []
 
     def pass_on(self, warnings: list[str | None]) -> None:
         self._warnings += warnings[: MAX_WARNINGS - len(self._warnings)]
@@ -64,6 +80,8 @@ class Verdict:
         if self._refusals:
             messages = "; ".join(status.message or "" for status in self._refusals)
             response.status = msgspec.structs.replace(self._refusals[0], message=messages)
+        elif self._throttled:
+            response.status = self._throttled
         elif self.patch:
             response.patch, response.patch_type = base64.b64encode(self.patch).decode(), JSON_PATCH
         return response
@@ -89,19 +107,31 @@ def explanation(status: Status | None) -> str:
     return (status and (status.message or status.reason)) or "denied without explanation"
 
 
-def failure(hook: Hook, error: CallError, request: Request) -> Status:
+def failure(hook: Hook, error: NoAnswer, request: Request, for_controller: bool = False) -> Status:
     """The status that the API server gives when the same happens to a native webhook."""
-    if isinstance(error, ConditionError):
+    if isinstance(error, ConditionError | ConditionLimitError):
         resource = request.request_resource or request.resource
         details = Details(name=request.name or None, group=resource.group or None, kind=resource.resource)
         return Status("Failure", 403, "Forbidden", f"{hook}: {error}", details)
+    if isinstance(error, BusyError):
+        # With a retry delay, client-go would keep the controller's worker for ten more tries.
+        return throttled(f"{hook} could not answer just now: {error}", None if for_controller else error)
     return unreviewed(f"failed calling {hook}", error)
 
 
-def unreviewed(subject: str, error: CallError) -> Status:
+def unreviewed(subject: str, error: NoAnswer) -> Status:
+    if isinstance(error, BusyError):
+        return throttled(f"{subject}: {error}", error)
     if isinstance(error, TooLargeError):
         return Status("Failure", 413, "RequestEntityTooLarge", f"{subject}: {error}")
     return internal_error(f"{subject}: {error}")
+
+
+def throttled(message: str, retry_for: BusyError | None) -> Status:
+    seconds = min(max(math.ceil(retry_for.retry_after), 1), _MAX_RETRY_SECONDS) if retry_for else None
+    return Status(
+        "Failure", 429, "TooManyRequests", f"{message}; try again", Details(retry_after_seconds=seconds)
+    )
 
 
 def internal_error(message: str) -> Status:

@@ -1,13 +1,13 @@
-"""What is made from a review on its way. Each is made once, at the namespace's cost in time and memory."""
+"""A review as its mutators have patched it so far, and what has been made from that."""
 
 from typing import NamedTuple
 
-from proxy.cel.jobs import Verdict
-from proxy.dispatch.budgets import LARGE_REVIEW_BYTES, Reservation
+from proxy.budgets.budget import Claim
+from proxy.cel.jobs import Value
 from proxy.dispatch.errors import PatchError
-from proxy.dispatch.patch import Chain, Change, change_of
+from proxy.dispatch.patch import Change, Patches, change_of
 from proxy.model import wire
-from proxy.model.admission import Review
+from proxy.model.admission import SMALL_REVIEW_BYTES, Review
 
 _BYTES_PER_LABEL = 200  # Two strings and their place in a dict, beside the text itself.
 
@@ -16,79 +16,66 @@ class Evaluation(NamedTuple):
     """What is known of a few webhooks' match conditions. It is small, and so is not counted."""
 
     expressions: frozenset[str]
-    values: dict[str, Verdict]  # Of some of them.
+    values: dict[str, Value]  # Of some of them.
     excerpt: bytes  # The review itself, or a small part of it that is enough for all of them.
 
 
-class Copies:
-    """`review` is the review as patched so far. Each method may raise CallError."""
+class WorkingCopy:
+    """Each thing is made once, and `claim` holds its memory until a patch makes it obsolete."""
 
-    __slots__ = (
-        "_has_labels",
-        "_kept",
-        "_other_version",
-        "_reservation",
-        "evaluation",
-        "is_patched",
-        "review",
-    )
-
-    def __init__(self, review: Review, reservation: Reservation) -> None:
-        self.review, self._reservation = review, reservation
-        self._other_version: bytes | None = None
+    def __init__(self, review: Review, claim: Claim) -> None:
+        self.review, self.claim = review, claim
+        self.changes = 0  # How many patches have changed the object.
         self.evaluation: Evaluation | None = None
-        self._has_labels = self.is_patched = False
-        self._kept = 0  # What a patch makes obsolete. The received bytes are not: the server holds them.
+        self._other_version: bytes | None = None
+        self._has_labels = False
+        self._held = 0  # Not the received bytes, which the server keeps to the end.
 
-    async def body_as(self, api_version: str) -> bytes:
-        """For the review version that was not received."""
+    def body_as(self, api_version: str) -> bytes:
+        if api_version == self.review.api_version:
+            return self.review.body
         if self._other_version is None:
-            await self._reservation.turn_for_costly_work()
-        if self._other_version is None:  # Validating webhooks ask at the same time.
-            self._keep(len(self.review.body))
-            with self._reservation.budget.response_cpu.charging():
-                self._other_version = self.review.body_as(api_version)
+            self._hold(len(self.review.body))
+            self._other_version = self.review.body_as(api_version)
         return self._other_version
 
-    async def read_labels(self) -> None:
-        """After this, `review.labels()` costs next to nothing. Raises MalformedError too."""
-        if not self._has_labels and len(self.review.body) > LARGE_REVIEW_BYTES:
-            await self._reservation.turn_for_costly_work()
-            with self._reservation.budget.response_cpu.charging():
-                self._keep(_BYTES_PER_LABEL * sum(map(len, self.review.labels())))
+    def with_labels(self) -> Review:
+        """The review, once its labels are decoded."""
+        if not self._has_labels:
+            try:
+                labels = self.review.labels()
+            except wire.MalformedError as error:
+                raise PatchError(str(error)) from None
+            if len(self.review.body) > SMALL_REVIEW_BYTES:
+                self._hold(_BYTES_PER_LABEL * sum(map(len, labels)))
             self._has_labels = True
+        return self.review
 
-    async def apply(self, chain: Chain, patch: bytes, type_: str | None) -> None:
-        """After an error the patch is in neither `chain` nor `review`."""
-        await self._reservation.turn_for_costly_work()
-        room = len(self.review.body) + len(patch)
-        self._reservation.keep(room)
+    def apply(self, patches: Patches, patch: bytes, type_: str | None) -> None:
+        """After a CallError the patch is in neither `patches` nor `review`."""
+        if not (patched := self._patched(patches, patch, type_)):
+            return
         try:
-            with self._reservation.budget.response_cpu.charging():
-                if not (patched := chain.apply(patch, self.review.request.object, type_)):
-                    return
-                self.review, self.is_patched = self.review.with_object(patched), True
+            self.review = self.review.with_object(patched)
         except wire.MalformedError as error:
             raise PatchError(f"the patched object cannot be passed on: {error}") from None
-        finally:
-            self._reservation.release(room)
-        self._reservation.release(self._kept)
-        self.evaluation = None
-        self._other_version, self._has_labels, self._kept = None, False, len(self.review.body)
-        self._reservation.overdraw(self._kept)
+        self.changes += 1
+        self.claim.release(self._held)
+        self.evaluation, self._other_version, self._has_labels, self._held = None, None, False, 0
+        self._hold(len(self.review.body))
 
-    async def try_out(self, patch: bytes, type_: str | None) -> Change | None:
+    def try_out(self, patch: bytes, type_: str | None) -> Change | None:
         """What the patch would change, if anything. It shares no limit with the review's other patches."""
-        await self._reservation.turn_for_costly_work()
-        budget, room = self._reservation.budget, len(self.review.body) + len(patch)
-        self._reservation.keep(room)
-        try:
-            with budget.response_cpu.charging():
-                patched = Chain(budget.policy).apply(patch, self.review.request.object, type_)
-                return change_of(patch) if patched else None
-        finally:
-            self._reservation.release(room)
+        return change_of(patch) if self._patched(Patches(self.claim.budget.policy), patch, type_) else None
 
-    def _keep(self, size: int) -> None:
-        self._reservation.keep(size)
-        self._kept += size
+    def _patched(self, patches: Patches, patch: bytes, type_: str | None) -> bytes | None:
+        room = len(self.review.body) + len(patch)
+        self.claim.hold(room)
+        try:
+            return patches.apply(patch, self.review.request.object, type_)
+        finally:
+            self.claim.release(room)
+
+    def _hold(self, size: int) -> None:
+        self.claim.hold(size)
+        self._held += size

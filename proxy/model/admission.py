@@ -13,6 +13,8 @@ from proxy.model import wire
 GROUP = "admission.k8s.io"
 KIND = "AdmissionReview"
 JSON_PATCH = "JSONPatch"
+# Up to this size a review is read within a millisecond, however it nests.
+SMALL_REVIEW_BYTES = 8 * 1024
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 Byte = Annotated[int, msgspec.Meta(ge=0, le=255)]

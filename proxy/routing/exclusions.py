@@ -1,11 +1,8 @@
 """The resources that are never routed, whatever a rule says."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
-from msgspec import Struct
-
-from proxy.model import names, wire
+from proxy.model import names
 from proxy.model.admission import Request, Resource
 from proxy.model.names import ANY, listed
 from proxy.routing.rules import Rule, split
@@ -65,14 +62,3 @@ class Exclusions:
                 if listed(group, rule.groups) and (resource == ANY or listed(resource, resources))
             )
         return sorted(reached)
-
-
-class _User(Struct):
-    username: str = ""
-
-
-def is_secret_written_by(request: Request, username: str | None) -> bool:
-    if (request.resource.group, request.resource.resource) == ("", "secrets"):
-        with suppress(wire.MalformedError):
-            return wire.read(_User, request.user_info).username == username
-    return False

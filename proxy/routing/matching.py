@@ -9,10 +9,8 @@ from collections.abc import Iterator
 from proxy.model.admission import Request, Resource, Review
 from proxy.model.discovery import Discovery
 from proxy.model.names import ANY, listed
-from proxy.model.objects import ServiceSpec
-from proxy.model.wire import MalformedError
 from proxy.routing.exclusions import EVENT_GROUPS
-from proxy.routing.route import Fault, Hook
+from proxy.routing.route import Hook
 from proxy.routing.selectors import selects
 
 
@@ -25,24 +23,6 @@ def matches_rules(hook: Hook, request: Request, discovery: Discovery) -> bool:
 
 def matches_selector(hook: Hook, review: Review) -> bool:
     return not hook.selector or any(selects(hook.selector, labels) for labels in review.labels())
-
-
-def is_backend_pod(review: Review, service: ServiceSpec | Fault | None) -> bool:
-    """Whether the review is of a Pod that the Service selects, both before and after the request."""
-    request = review.request
-    is_pod = (request.resource.group, request.resource.resource) == ("", "pods")
-    if not (
-        is_pod
-        and request.sub_resource in ("", "status")
-        and isinstance(service, ServiceSpec)
-        and service.selector
-    ):
-        return False
-    try:
-        versions = review.labels()
-    except MalformedError:
-        return False
-    return bool(versions) and all(service.selector.items() <= labels.items() for labels in versions)
 
 
 def wanted_as(hook: Hook, request: Request, discovery: Discovery) -> Resource | None:

@@ -122,7 +122,7 @@ class Policy:
     ) -> None:
         self.grants = {grant.crd: grant for grant in grants}  # These belong to a CRD, not to a namespace.
         self.overrides: dict[str, Override] = {}
-        self._excluded_namespaces = Namespaces.parse(" ".join([*SYSTEM_NAMESPACES, *excluded_namespaces]))
+        self.excluded_namespaces = Namespaces.parse(" ".join([*SYSTEM_NAMESPACES, *excluded_namespaces]))
         self._excluded_resources, self._limits = tuple(excluded_resources), limits or Limits()
         self._labels: dict[str, bytes] = {}  # As JSON, which takes a tenth of the memory.
         self._cases: dict[str, _Case] = {}
@@ -193,7 +193,7 @@ class Policy:
 
     def _case(self, name: str, labels: Mapping[str, str]) -> _Case:
         return _Case(
-            not name or name in self._excluded_namespaces,
+            not name or name in self.excluded_namespaces,
             labels.get(names.BYPASS_LABEL) == "true",
             frozenset(each.name for each in self.overrides.values() if selects(each.selector, labels)),
         )

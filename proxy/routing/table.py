@@ -11,11 +11,11 @@ from proxy.model.discovery import Discovery
 from proxy.model.interning import Interner
 from proxy.model.objects import ServiceSpec
 from proxy.routing import faults
-from proxy.routing.exclusions import is_secret_written_by
 from proxy.routing.matching import matches_rules
 from proxy.routing.policy import Policy
 from proxy.routing.route import CONVERSION, ISSUED, CASource, Fault, Hook, Issuer, Route
 from proxy.routing.store import REREAD_SECONDS, RouteStore, Trust, TrustKey, consents
+from proxy.routing.writers import is_secret_written_by
 
 # A namespace sees a few dozen kinds of request. The bound is for callers that invent more.
 _MAX_REMEMBERED_MATCHES = 256

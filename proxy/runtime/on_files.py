@@ -1,7 +1,7 @@
 """The parts of a replica that runs on route files, wired together."""
 
 from proxy.certs.files import CertificateFiles, key_pair
-from proxy.dispatch.backends import RequestContext
+from proxy.dispatch.context import RequestContext
 from proxy.dispatch.verdict import Verdict, internal_error
 from proxy.model.admission import Review
 from proxy.runtime.manager import Stage

@@ -21,7 +21,7 @@ from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
 from proxy.dispatch.conversion import Conversion
-from proxy.dispatch.memory import Memory
+from proxy.dispatch.recovery import SelfRecovery
 from proxy.manifests.documents import FileError
 from proxy.routing.table import RouteTable
 from proxy.runtime import tuning
@@ -98,10 +98,10 @@ class _Replica:
     async def _wire(self, stack: AsyncExitStack, port: socket.socket) -> tuple[Manager, Monitoring]:
         settings, metrics = self._settings, self._metrics
         table = RouteTable(settings.policy())
-        budgets = Budgets(table.policy)
-        backends = Backends(table, Memory(settings.max_total_buffered_bytes), not settings.no_breakers)
+        budgets = Budgets(table.policy, settings.max_total_buffered_bytes)
+        backends = Backends(table, not settings.no_breakers)
         call_metrics = CallMetrics(table, metrics)
-        conditions = MatchConditions(table, backends, Workers(settings.condition_workers))
+        conditions = MatchConditions(table, budgets, Workers(settings.condition_workers))
         jobs: list[Job] = [backends.run, call_metrics.run, conditions.run, tuning.manage_heap]
         jobs.append(Overlap(table).run)
         if settings.client_ca:
@@ -109,12 +109,11 @@ class _Replica:
         source = await self._open_source(stack, Parts(table, budgets, metrics, conditions, self._use_pair))
         self._is_current = source.is_current
         observe = calls.all_of(call_metrics.observe, logs.CallLog().observe, *source.observers)
-        admission, conversion = (
-            Admission(table, backends, conditions, observe),
-            Conversion(table, backends, observe, source.versions_of),
-        )
+        recovery = SelfRecovery(table, source.lookups)
+        admission = Admission(table, budgets, backends, conditions, recovery, observe)
+        conversion = Conversion(table, budgets, backends, observe, source.versions_of)
         tracer = stack.enter_context(tracing.from_environment())
-        reviews = Reviews(admission, conversion, source.guard, metrics, source.is_current, tracer)
+        reviews = Reviews(admission, conversion, source.guard, budgets, metrics, source.is_current, tracer)
         self._listeners[port] = Listener(port, Connections(reviews.handle, settings.max_connection_age))
         listening = Stage([lambda: self._listen(port)], {"the port": self._listening})
         manager = Manager(

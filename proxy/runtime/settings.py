@@ -13,7 +13,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from proxy.dispatch.memory import MAX_TOTAL_BUFFERED_BYTES
+from proxy.budgets.budget import MAX_TOTAL_BUFFERED_BYTES
 from proxy.model import names
 from proxy.model.schema import matching, require_unique
 from proxy.routing.grants import Grant

@@ -6,19 +6,18 @@ the entry's failurePolicy, which may be `Ignore`.
 """
 
 import asyncio
-import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from aiohttp import web
 
-from proxy.backend.errors import CallError
-from proxy.budgets.wait import Wait
-from proxy.dispatch.backends import Backends
-from proxy.dispatch.budgets import LARGE_REVIEW_BYTES, Reservation
-from proxy.dispatch.errors import TooLargeError
+from proxy.budgets import stopwatch
+from proxy.budgets.budget import Budgets, Claim
+from proxy.budgets.errors import BusyError, LimitError
+from proxy.dispatch.errors import NoAnswer, TooLargeError, bare
 from proxy.model import admission
+from proxy.model.admission import SMALL_REVIEW_BYTES
 from proxy.routing.policy import MIB
 
 # The API server takes an object of 3 MiB, and writes `<` as six bytes. Two such, and room for the rest.
@@ -27,8 +26,6 @@ MAX_BODY_BYTES = 40 * MIB
 MAX_DROPPED_BYTES = 1024 * MIB
 # The longest that the API server waits for any webhook.
 MAX_SECONDS = 30
-# Twice what one pass over ordinary JSON takes. That much is free, as it is for a small review.
-_FREE_SECONDS_PER_BYTE = 2e-9
 _TOO_LARGE = f"the review is larger than {MAX_BODY_BYTES} bytes"
 
 
@@ -44,49 +41,43 @@ class TurnedAway(NamedTuple):
     """A review whose objects were dropped, and why."""
 
     envelope: admission.Review
-    error: CallError
+    error: NoAnswer
 
 
 class Intake:
-    def __init__(self, backends: Backends) -> None:
-        self._backends = backends
+    def __init__(self, budgets: Budgets) -> None:
+        self._budgets = budgets
 
-    async def admission_review(self, request: web.BaseRequest) -> admission.Review | TurnedAway:
+    async def admission_review(
+        self, request: web.BaseRequest, deadline: float
+    ) -> admission.Review | TurnedAway:
         """Raises MalformedError or RefusedError."""
         content = request.content
-        if content.is_eof() and content.total_bytes <= LARGE_REVIEW_BYTES:  # It came with its headers.
+        if content.is_eof() and content.total_bytes <= SMALL_REVIEW_BYTES:  # It came with its headers.
             return admission.Review(content.read_nowait())
         async with _receiving(request) as start:
-            if content.at_eof() and len(start) <= LARGE_REVIEW_BYTES:
+            if content.at_eof() and len(start) <= SMALL_REVIEW_BYTES:
                 return admission.Review(start)
-            envelope = admission.envelope(start[:LARGE_REVIEW_BYTES])
+            envelope = admission.envelope(start[:SMALL_REVIEW_BYTES])
             try:
-                return await self._read_large(request, start, envelope.request.namespace if envelope else "")
-            except CallError as error:
+                with Claim(
+                    self._budgets.of(envelope.request.namespace if envelope else ""), deadline
+                ) as claim:
+                    return await stopwatch.measure(_read_review(request, start, claim), claim.charge)
+            except (BusyError, LimitError) as error:
                 if envelope is None:
                     raise
-                error.__traceback__ = error.__context__ = None  # Their frames hold what was read.
-                turned_away = TurnedAway(envelope, error)
+                turned_away = TurnedAway(envelope, bare(error))
             await _drop_rest(request)
             return turned_away
 
-    async def body(self, request: web.BaseRequest) -> bytes:
+    async def body(self, request: web.BaseRequest, deadline: float) -> bytes:
         """For a review that belongs to no one namespace. Raises RefusedError."""
         async with _receiving(request) as start:
-            if request.content.at_eof() and len(start) <= LARGE_REVIEW_BYTES:
+            if request.content.at_eof() and len(start) <= SMALL_REVIEW_BYTES:
                 return start
-            with Reservation(self._backends.budget("")) as reservation:
-                return await _read_rest(request, start, reservation)
-
-    async def _read_large(self, request: web.BaseRequest, start: bytes, namespace: str) -> admission.Review:
-        with Reservation(self._backends.budget(namespace)) as reservation:
-            body = await _read_rest(request, start, reservation)
-            await reservation.turn_for_costly_work()
-            started = time.thread_time()
-            try:
-                return admission.Review(body)
-            finally:
-                reservation.charge(time.thread_time() - started - len(body) * _FREE_SECONDS_PER_BYTE)
+            with Claim(self._budgets.of(""), deadline) as claim:
+                return await _read_rest(request, start, claim)
 
 
 @asynccontextmanager
@@ -100,27 +91,34 @@ async def _receiving(request: web.BaseRequest) -> AsyncIterator[bytes]:
     try:
         async with asyncio.timeout(MAX_SECONDS):
             start = b""
-            while len(start) <= LARGE_REVIEW_BYTES and not request.content.at_eof():
+            while len(start) <= SMALL_REVIEW_BYTES and not request.content.at_eof():
                 start += (await request.content.readchunk())[0]
             yield start
     except TimeoutError:
         raise RefusedError(408, f"the body did not arrive within {MAX_SECONDS} s") from None
     except web.RequestPayloadError:
         raise RefusedError(400, "the body's HTTP framing is broken") from None
-    except CallError as error:
-        raise RefusedError(413 if isinstance(error, TooLargeError) else 503, error.cause) from None
+    except (BusyError, LimitError) as error:
+        raise RefusedError(503 if isinstance(error, BusyError) else 413, str(error)) from None
 
 
-async def _read_rest(request: web.BaseRequest, start: bytes, reservation: Reservation) -> bytes:
+async def _read_review(request: web.BaseRequest, start: bytes, claim: Claim) -> admission.Review:
+    await claim.pace()
+    body = await _read_rest(request, start, claim)
+    await claim.pace()
+    return admission.Review(body)
+
+
+async def _read_rest(request: web.BaseRequest, start: bytes, claim: Claim) -> bytes:
     """Room for all of it is taken first. Many bodies that each got half would all be refused."""
     content, chunks, kept = request.content, [start], 0
     announced = request.content_length or 0
-    with Wait(reservation.waits):
+    with claim.waiting("the rest of the review"):
         while True:
             if (size := max(announced, content.total_bytes)) > MAX_BODY_BYTES:
                 raise TooLargeError(_TOO_LARGE)
             if size > kept:
-                reservation.keep_review(size - kept)
+                claim.hold_review(size, kept)
                 kept = size
             if content.at_eof():
                 return b"".join(chunks)

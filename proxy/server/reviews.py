@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING
 
 from aiohttp import HttpVersion11, web
 
+from proxy.budgets.budget import Budgets
+from proxy.budgets.errors import BusyError
 from proxy.dispatch.admission import Admission
-from proxy.dispatch.backends import RequestContext
-from proxy.dispatch.chain import Entry
+from proxy.dispatch.chain import Invocation
+from proxy.dispatch.context import RequestContext
 from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.verdict import Verdict, unreviewed
 from proxy.model import admission, canary, conversion, wire
 from proxy.routing.route import MUTATING, VALIDATING
-from proxy.server.answer import Answer
 from proxy.server.connections import Connections
 from proxy.server.intake import MAX_SECONDS, Intake, RefusedError, TurnedAway
 from proxy.telemetry.metrics import Metrics
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 _TIMEOUT = re.compile(r"(?:^|&)timeout=([0-9]{1,6}(?:\.[0-9]{1,9})?)(ms|s)(?:&|$)")
 _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+_GUARD = "guard"
+_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
 Judge = Callable[[admission.Review, RequestContext], Awaitable[Verdict]]
 _Endpoint = Callable[[web.BaseRequest, RequestContext], Awaitable[tuple[str, bytes]]]
@@ -37,25 +40,46 @@ class _StaleError(Exception):
     """No known route forbids the write, but this replica may not know every route."""
 
 
+class _Answer(web.StreamResponse):
+    """A 200 with a JSON body, on a connection that stays open.
+
+    Its head is always the same but for the length. Having `web.Response` work that out each time is a
+    tenth of a review's cost.
+    """
+
+    keep_alive = True
+
+    def __init__(self, body: bytes) -> None:
+        super().__init__()
+        self._bytes = _HEAD % (len(body), body)
+
+    async def prepare(self, request: web.BaseRequest) -> None:
+        await request.writer.write(self._bytes)
+
+    async def write_eof(self, data: object = b"") -> None:
+        """All has been written."""
+
+
 class Reviews:
     def __init__(
         self,
         webhooks: Admission,
         converters: Conversion,
         guard: Judge,
+        budgets: Budgets,
         metrics: Metrics,
         is_current: Callable[[], bool],
         tracer: "Tracer | None",
     ) -> None:
-        self._webhooks, self._converters = webhooks, converters
+        self._webhooks, self._converters, self._guard = webhooks, converters, guard
         self._metrics, self._is_current, self._tracer = metrics, is_current, tracer
-        self._intake = Intake(webhooks.backends)
+        self._intake = Intake(budgets)
         self._endpoints: dict[str, tuple[str, _Endpoint]] = {
-            "/validate": (VALIDATING, partial(self._admit, VALIDATING, Entry.ONLY, webhooks.validate)),
-            "/mutate": self._mutating(Entry.ONLY),
-            "/mutate/once": self._mutating(Entry.ONCE),
-            "/mutate/reinvoked": self._mutating(Entry.REINVOKED),
-            "/guard": ("guard", partial(self._admit, None, Entry.ONLY, guard)),
+            "/validate": (VALIDATING, partial(self._admit, VALIDATING, Invocation.ONLY)),
+            "/mutate": (MUTATING, partial(self._admit, MUTATING, Invocation.ONLY)),
+            "/mutate/once": (MUTATING, partial(self._admit, MUTATING, Invocation.ONCE)),
+            "/mutate/reinvoked": (MUTATING, partial(self._admit, MUTATING, Invocation.REINVOKED)),
+            "/guard": (_GUARD, partial(self._admit, _GUARD, Invocation.ONLY)),
             "/convert": ("conversion", self._convert),
         }
 
@@ -68,7 +92,7 @@ class Reviews:
             return web.Response(status=405, text="use POST\n", headers={"Allow": "POST"})
         type_, endpoint = self._endpoints[url.raw_path]
         deadline = started + _seconds_to_answer(url.raw_query_string)
-        context = RequestContext(deadline, _traceparent(request), started)
+        context = RequestContext(deadline, _traceparent(request))
         if self._tracer and (span := self._tracer.begin_review(type_, url.raw_path, context.traceparent)):
             context = context._replace(traceparent=span.traceparent, span=span)
         outcome = "cancelled"
@@ -90,36 +114,31 @@ class Reviews:
         self._metrics.count_review(type_, outcome, time.monotonic() - started)
         return response
 
-    def _mutating(self, entry: Entry) -> tuple[str, _Endpoint]:
-        return MUTATING, partial(self._admit, MUTATING, entry, partial(self._webhooks.mutate, entry=entry))
-
     async def _admit(
-        self, type_: str | None, entry: Entry, judge: Judge, request: web.BaseRequest, context: RequestContext
+        self, type_: str, invocation: Invocation, request: web.BaseRequest, context: RequestContext
     ) -> tuple[str, bytes]:
-        """`type_` is that of the webhooks which `judge` calls, if it calls any."""
         try:
-            review = await self._intake.admission_review(request)
+            received = await self._intake.admission_review(request, context.deadline)
         except wire.MalformedError as error:
             raise RefusedError(400, f"the body is not an AdmissionReview: {error}") from None
+        review, turned_away = received if isinstance(received, TurnedAway) else (received, None)
         if context.span:
-            context.span.describe((review.envelope if isinstance(review, TurnedAway) else review).request)
+            context.span.describe(review.request)
         knows_every_route = self._is_current()
-        if not isinstance(review, TurnedAway):
-            verdict = await judge(review, context)
-        elif type_ and review.envelope.request.namespace:
-            verdict = await self._webhooks.turn_away(type_, review.envelope, context, review.error, entry)
-            review = review.envelope
+        if turned_away and (type_ == _GUARD or not review.request.namespace):
+            verdict, outcome = Verdict(), "throttled" if isinstance(turned_away, BusyError) else "error"
+            verdict.refuse(unreviewed("the write cannot be reviewed", turned_away), outcome)
+        elif type_ == _GUARD:
+            verdict = await self._guard(review, context)
         else:
-            verdict = Verdict()
-            verdict.refuse(unreviewed("the write cannot be reviewed", review.error), "error")
-            review = review.envelope
+            verdict = await self._webhooks.review(type_, review, context, invocation, turned_away)
         if verdict.allowed and not knows_every_route:
             raise _StaleError
         return verdict.outcome, admission.encode_answer(review, verdict.response())
 
     async def _convert(self, request: web.BaseRequest, context: RequestContext) -> tuple[str, bytes]:
         try:
-            review = conversion.Review(await self._intake.body(request))
+            review = conversion.Review(await self._intake.body(request, context.deadline))
         except wire.MalformedError as error:
             raise RefusedError(400, f"the body is not a ConversionReview: {error}") from None
         response = await self._converters.convert(review, context)
@@ -129,7 +148,7 @@ class Reviews:
 
 def _respond(request: web.BaseRequest, answer: bytes, stays_open: bool) -> web.StreamResponse:
     if stays_open and request.keep_alive and request.version == HttpVersion11:
-        return Answer(answer)
+        return _Answer(answer)
     response = web.Response(body=answer, content_type="application/json")
     if not stays_open:
         response.force_close()
@@ -149,11 +168,11 @@ def _ask_again() -> web.Response:
 
 @lru_cache(maxsize=64)
 def _seconds_to_answer(query: str) -> float:
-    """A little less than the caller will wait, so that a slow `Ignore` webhook stays ignored."""
+    """A little less than the caller will wait. With no answer in time, an `Ignore` entry admits the write."""
     seconds = float(MAX_SECONDS)
     if found := _TIMEOUT.search(query):
         seconds = min(seconds, float(found[1]) / (1000 if found[2] == "ms" else 1))
-    return seconds - min(0.5, seconds / 4)
+    return seconds - (0.5 if seconds >= 2 else seconds / 10)  # Only a writer asks for less than 2 s.
 
 
 def _traceparent(request: web.BaseRequest) -> str | None:

@@ -35,7 +35,7 @@ PREFIX = "webhook_proxy"
 # Their values are fixed sets, but for `crd` and `manager`, which come from CRDs that the administrator lists.
 PUBLIC_LABELS = frozenset({"crd", "manager", "outcome", "ready", "reason", "source", "type"})
 
-_ADMISSION = ("allowed", "denied", "error")
+_ADMISSION = ("allowed", "denied", "error", "throttled")
 REVIEW_OUTCOMES = {
     "validating": (*_ADMISSION, "invalid"),
     "mutating": (*_ADMISSION, "invalid"),

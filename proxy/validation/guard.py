@@ -20,8 +20,8 @@ from cachetools import TTLCache
 from pydantic import ValidationError
 
 from proxy.budgets.budget import Budgets
-from proxy.dispatch.backends import RequestContext
 from proxy.dispatch.conditions import MatchConditions
+from proxy.dispatch.context import RequestContext
 from proxy.dispatch.verdict import Verdict, internal_error
 from proxy.kube.api import APIError
 from proxy.model import canary, names, wire

@@ -42,7 +42,7 @@ def test_hung_calls_use_up_only_their_own_namespace(team, neighbour, size, held,
         hung = [pool.submit(team.validate, obj) for _ in range(held)]
         eventually(lambda: len(team.backend.calls) == held)
         team.apply().serve(validating=[webhook("/hang", timeoutSeconds=30)])  # A new route, the same budget.
-        assert flag in failure_in(team.validate(obj))
+        assert flag in failure_in(team.site.ask("/validate?timeout=2s", review(team.namespace, obj)), 429)
         assert failure_in(neighbour.validate(obj), 403)
         team.backend.released.set()
         assert all(each.result()["allowed"] for each in hung)
@@ -54,10 +54,10 @@ def test_reading_deep_json_uses_up_only_its_own_namespace_which_is_then_not_read
     # Python 3.14 parses this depth at once. Half a surrogate pair makes every version read the slow way.
     body = json.dumps(review(team.namespace, {"deep": "HERE", "text": "\ud800" + "x" * 3 * MIB})).encode()
     body = body.replace(b'"HERE"', b"[" * 10_000 + b"]" * 10_000)
-    refusal = eventually(lambda: team.site.ask("/validate", body).get("status"))
-    assert "--max-patch-share" in refusal["message"]
+    refusal = eventually(lambda: team.site.ask("/validate?timeout=2s", body).get("status"))
+    assert (refusal["code"], "--max-patch-share" in refusal["message"]) == (429, True)
     # Read, it would be a 400.
-    assert "--max-patch-share" in failure_in(team.site.ask("/validate", body[:-1]))
+    assert "--max-patch-share" in failure_in(team.site.ask("/validate?timeout=100ms", body[:-1]), 429)
     assert_served(neighbour)
 
 
@@ -145,8 +145,10 @@ def test_steadily_costly_patches_use_up_only_their_own_namespace(team, neighbour
     team.backend.behaviours["/costly"] = lambda call: costly
     team.serve(mutating=[webhook("/costly", timeoutSeconds=30)])
     assert team.mutate()["allowed"]
-    refusal = eventually(lambda: team.mutate().get("status"), timeout=200)
-    assert "--max-patch-share" in refusal["message"]
+    refusal = eventually(
+        lambda: team.site.ask("/mutate?timeout=5s", review(team.namespace)).get("status"), timeout=200
+    )
+    assert (refusal["code"], "--max-patch-share" in refusal["message"]) == (429, True)
     assert_served(neighbour)
 
 
@@ -155,11 +157,17 @@ def test_a_slow_condition_is_killed_and_then_refused_in_its_own_namespace_alone(
     team.serve(validating=[conditional("/allow", SLOW)])
     assert "--condition-timeout" in failure_in(team.validate(SLOW_OBJECT), 403)
     with ThreadPoolExecutor(6) as pool:
-        slow = [pool.submit(team.validate, SLOW_OBJECT) for _ in range(6)]
+        slow = [
+            pool.submit(site.ask, "/validate?timeout=5s", review(team.namespace, SLOW_OBJECT))
+            for _ in range(6)
+        ]
         for _ in range(6):
             assert_served(other)
-        causes = [failure_in(each.result(), 403) for each in slow]
-    assert any("--max-condition-share" in cause for cause in causes)
+        refusals = [each.result()["status"] for each in slow]
+    assert {(each["code"], "--max-condition-share" in each["message"]) for each in refusals} == {
+        (403, False),
+        (429, True),
+    }
     assert not team.backend.calls
     assert_served(other)
 

@@ -8,6 +8,7 @@ from tests.support import definitions
 from tests.support.backend import Reply
 from tests.support.manifests import unique, webhook
 from tests.support.site import failure_in
+from tests.support.site import review as admission_review
 from tests.support.waiting import eventually
 
 CRD = "orders.shop.example"
@@ -211,7 +212,7 @@ def test_hung_webhooks_beside_the_default_converter_do_not_starve_it(new_site):
     with ThreadPoolExecutor() as pool:
         pool.submit(home.validate)
         eventually(lambda: home.backend.calls)
-        assert "--max-calls" in failure_in(home.validate())
+        assert "--max-calls" in failure_in(site.ask("/validate?timeout=1s", admission_review("home")), 429)
         assert converters_of(site, order("plain")) == ["home"]
         home.backend.released.set()
 

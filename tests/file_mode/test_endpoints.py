@@ -218,16 +218,14 @@ def test_unknown_fields_and_exact_numbers_survive_a_patch_and_a_change_of_versio
 
 def test_the_answer_comes_before_the_callers_timeout(team):
     team.serve(validating=[webhook("/hang", failurePolicy="Ignore", timeoutSeconds=30)])
-    assert team.site.ask("/validate?timeout=2s", review(team.namespace))["allowed"]
-    [entry] = team.log("call failed")
-    assert 0 < float(entry["cause"].split()[-2]) <= 1.5
+    assert "time ran out" in failure_in(team.site.ask("/validate?timeout=2s", review(team.namespace)), 429)
+    assert [entry["outcome"] for entry in team.log("call failed")] == ["throttled"]
     assert team.backend.calls[0].query == "timeout=2s"
 
 
-def test_mutators_share_the_callers_timeout(team):
+def test_a_mutator_for_which_the_callers_timeout_leaves_no_time_is_not_skipped(team):
     team.serve(mutating=[webhook(path, failurePolicy="Ignore") for path in ("/hang", "/deny")])
-    assert team.site.ask("/mutate?timeout=4s", review(team.namespace))["allowed"]
-    assert "used up" in team.log("call failed")[-1]["cause"]
+    assert "time ran out" in failure_in(team.site.ask("/mutate?timeout=2s", review(team.namespace)), 429)
 
 
 def test_no_header_but_traceparent_reaches_a_backend(team):

@@ -8,11 +8,14 @@ from typing import NamedTuple
 import yaml
 
 from proxy.backend.pool import Pool
+from proxy.budgets.budget import MAX_TOTAL_BUFFERED_BYTES, Budget, Budgets, Claim, Commons
 from proxy.cel.workers import Workers
 from proxy.dispatch.admission import Admission
-from proxy.dispatch.backends import Backends, RequestContext
+from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
+from proxy.dispatch.context import RequestContext
 from proxy.dispatch.conversion import Conversion
+from proxy.dispatch.recovery import SelfRecovery
 from proxy.model.admission import Review
 from proxy.routing.policy import Limits, Policy
 from proxy.routing.table import RouteTable
@@ -22,6 +25,8 @@ from tests.support.certificates import identity
 from tests.support.manifests import route, service
 from tests.support.site import review
 
+CONTROLLER = "system:serviceaccount:kube-system:replicaset-controller"
+
 
 def context(seconds=60):
     return RequestContext(time.monotonic() + seconds)
@@ -30,6 +35,11 @@ def context(seconds=60):
 def limited(**limits):
     """The settings of a namespace with these limits."""
     return Policy(limits=Limits(**limits)).for_namespace("team")
+
+
+def new_claim(**limits):
+    """On a budget of its own."""
+    return Claim(Budget(limited(**limits), Commons()), time.monotonic() + 60)
 
 
 def routed(namespace, name="main", **lists):
@@ -80,28 +90,44 @@ class Network:
 class Dispatch:
     """Nothing runs in the background unless the test starts `backends.run` or `conditions.run`."""
 
-    def __init__(self, directory, objects, policy=None, **backends):
+    def __init__(self, directory, objects, policy=None, breakers=True, max_bytes=MAX_TOTAL_BUFFERED_BYTES):
         (directory / "routes.yaml").write_text(yaml.safe_dump_all(objects))
         self.table, self.calls, self.failures = RouteTable(policy or Policy()), [], []
         files = FileSource(directory / "routes.yaml", self.table, Metrics())
-        self.backends = Backends(self.table, **backends)
-        self.conditions = MatchConditions(self.table, self.backends, Workers(1))
-        self.admission = Admission(self.table, self.backends, self.conditions, self._observe)
-        self.conversion = Conversion(self.table, self.backends, self._observe, files.versions_of)
+        self.budgets, self.backends = Budgets(self.table.policy, max_bytes), Backends(self.table, breakers)
+        self.conditions = MatchConditions(self.table, self.budgets, Workers(1))
+        self.observe = self._record
+        parts = (self.table, self.budgets, self.backends)
+        self.admission = Admission(*parts, self.conditions, SelfRecovery(self.table), self._observe)
+        self.conversion = Conversion(*parts, self._observe, files.versions_of)
 
-    async def start(self, type_="validate", namespace="team", obj=None, count=1, seconds=29.5, **entry):
+    async def validate(self, received, context):
+        return await self.admission.review("validating", received, context)
+
+    async def mutate(self, received, context):
+        return await self.admission.review("mutating", received, context)
+
+    async def start(self, type_="validate", namespace="team", obj=None, count=1, seconds=29.5, user="alice"):
         """Tasks for that many reviews, which have gone as far as they can. Each gives the Response."""
 
         async def judged():
-            received = Review(json.dumps(review(namespace, obj)).encode())
-            arrived = context(seconds)._replace(arrived=time.monotonic())
-            return (await getattr(self.admission, type_)(received, arrived, **entry)).response()
+            body = json.dumps(
+                review(
+                    namespace,
+                    obj,
+                    userInfo={"username": user},
+                )
+            ).encode()
+            return (await getattr(self, type_)(Review(body), context(seconds))).response()
 
         tasks = [asyncio.create_task(judged()) for _ in range(count)]
         await settled()
         return tasks
 
     def _observe(self, call):
+        self.observe(call)
+
+    def _record(self, call):
         self.calls.append(call._replace(request=None))  # Which would keep the review.
         if call.cause:
             self.failures.append(call.cause.message)

@@ -8,7 +8,6 @@ from unittest import mock
 from proxy.budgets.budget import Budgets
 from proxy.cel.workers import Workers
 from proxy.controllers.health import probes
-from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
 from proxy.routing.table import RouteTable
 from proxy.runtime.manager import Manager
@@ -30,8 +29,8 @@ class Replica:
     def __init__(self, cluster, **settings):
         settings = Settings(**settings)
         self.link, self.table, self.certificates = Link(cluster), RouteTable(settings.policy()), []
-        conditions = MatchConditions(self.table, Backends(self.table), Workers(1))
         self.budgets = Budgets(self.table.policy)
+        conditions = MatchConditions(self.table, self.budgets, Workers(1))
         parts = Parts(self.table, self.budgets, Metrics(), conditions, self.certificates.append)
         self.source = source = Cluster(self.link.api, settings, parts).source()
         self.manager = Manager(source.caches, [source.certificate, *source.checks], source.leader)

@@ -150,7 +150,7 @@ CASES = [
         "no patch of over 10,000 operations",
         [mutator(patch(*[op("add", "/spec/size", 9)] * 10_001), failurePolicy="Ignore")],
         Expect(201, "a", {"spec.size": 9}),
-        routed=Expect(201, "a", {"spec.size": 1}),
+        routed=Expect(500, "a", says="whatever the failurePolicy"),
     ),
     Case(
         "a whole double is an int in a condition",

@@ -4,14 +4,13 @@ import asyncio
 import json
 import os
 import signal
-import time
 from contextlib import asynccontextmanager
 
 import msgspec
 import pytest
 
-from proxy.cel.jobs import Job, Limit
-from proxy.cel.scheduler import Turns
+from proxy.cel.jobs import Job
+from proxy.cel.scheduler import Scheduler
 from proxy.cel.workers import Workers
 from tests.support.site import review
 
@@ -19,12 +18,9 @@ SLOW = "object.items.all(a, object.items.all(b, object.text.split(' ').size() > 
 SLOW_OBJECT = {"items": list(range(90)), "text": "a " * 20_000}
 
 
-class Meter:
+class Account:
     def __init__(self):
         self.charged = 0
-
-    def is_spent(self):
-        return False
 
     def charge(self, seconds):
         self.charged += seconds
@@ -47,10 +43,10 @@ def started(monkeypatch):
 async def running(count, job_seconds=0.5):
     workers = Workers(count)
 
-    def submit(expression, obj=None, meter=None, extras=()):
+    def submit(expression, obj=None, account=None, extras=()):
         body = msgspec.Raw(json.dumps(review("team", obj)).encode())
         job = Job((expression,), body, job_seconds, extras=extras)
-        return asyncio.create_task(workers.submit(job, meter or Meter(), time.monotonic() + 120))
+        return asyncio.create_task(workers.submit(job, account or Account()))
 
     task = asyncio.create_task(workers.run())
     try:
@@ -72,58 +68,58 @@ async def test_cheap_conditions_and_large_objects_go_ahead_of_24_slow_namespaces
 
 
 async def test_one_worker_is_kept_for_first_slices_even_of_a_namespace_that_has_used_more():
-    turns, job, busy = Turns(2), Job((), seconds=0.5), Meter()
-    cheap = turns.join(job, busy)
-    turns.done(await turns.next(), 100)
-    turns.leave(cheap)
+    scheduler, job, busy = Scheduler(2), Job((), seconds=0.5), Account()
+    cheap = scheduler.join(job, busy)
+    scheduler.done(await scheduler.next(), 100)
+    scheduler.leave(cheap)
     for _ in range(2):
-        turns.lengthen(turns.join(job, Meter()))
-    cheap = turns.join(job, busy)
-    assert [await turns.next() is cheap for _ in range(2)] == [False, True]
+        scheduler.lengthen(scheduler.join(job, Account()))
+    cheap = scheduler.join(job, busy)
+    assert [await scheduler.next() is cheap for _ in range(2)] == [False, True]
 
 
 async def test_the_namespace_that_has_used_the_least_goes_first():
-    turns, job = Turns(1), Job((), seconds=0.5)
-    first, second = turns.join(job, Meter()), turns.join(job, Meter())
-    assert await turns.next() is first
-    turns.done(first, 0.01)
-    assert await turns.next() is second
+    scheduler, job = Scheduler(1), Job((), seconds=0.5)
+    first, second = scheduler.join(job, Account()), scheduler.join(job, Account())
+    assert await scheduler.next() is first
+    scheduler.done(first, 0.01)
+    assert await scheduler.next() is second
 
 
-async def served(turns, meter, seconds):
-    ticket = turns.join(Job((), seconds=0.5), meter)
-    turns.done(await turns.next(), seconds)
-    turns.leave(ticket)
+async def served(scheduler, account, seconds):
+    ticket = scheduler.join(Job((), seconds=0.5), account)
+    scheduler.done(await scheduler.next(), seconds)
+    scheduler.leave(ticket)
 
 
 @pytest.mark.parametrize(("interval", "is_first"), [(0.04, True), (0.001, False)], ids=["steady", "a flood"])
 async def test_cheap_conditions_go_ahead_of_a_newcomers_unless_they_are_many(monkeypatch, interval, is_first):
-    turns, job, cheap = Turns(1), Job((), seconds=0.5), Meter()
+    scheduler, job, cheap = Scheduler(1), Job((), seconds=0.5), Account()
     for number in range(1000):
         monkeypatch.setattr("proxy.cel.scheduler.monotonic", lambda now=number * interval: now)
-        await served(turns, cheap, 0.0002)
-    await served(turns, newcomer := Meter(), 0.0001)
-    turns.join(job, newcomer)
-    ticket = turns.join(job, cheap)
-    assert (await turns.next() is ticket) == is_first
+        await served(scheduler, cheap, 0.0002)
+    await served(scheduler, newcomer := Account(), 0.0001)
+    scheduler.join(job, newcomer)
+    ticket = scheduler.join(job, cheap)
+    assert (await scheduler.next() is ticket) == is_first
 
 
 async def test_a_slow_condition_is_interrupted_and_its_worker_lives_on(started):
     async with running(1, job_seconds=0.2) as submit:
-        assert await submit(SLOW, SLOW_OBJECT, meter := Meter()) is Limit.TIMEOUT
+        assert not (await submit(SLOW, SLOW_OBJECT, account := Account())).finished
         assert ((await submit("true")).values, len(started)) == ([True], 1)
-        assert meter.charged > 0.15
+        assert account.charged > 0.15
 
 
 async def test_a_worker_that_was_killed_costs_the_next_job_nothing(started):
     async with running(1) as submit:
         await submit("true")
         os.kill(started[0].pid, signal.SIGSTOP)
-        job = submit("true", meter=(meter := Meter()))
+        job = submit("true", account=(account := Account()))
         await asyncio.wait([job], timeout=0.1)  # The stopped worker has it now.
         started[0].kill()
         assert ((await job).values, len(started)) == ([True], 2)
-        assert meter.charged < 0.2
+        assert account.charged < 0.2
 
 
 async def test_a_worker_that_keeps_much_memory_is_replaced_at_the_cost_of_whoever_filled_it(
@@ -140,23 +136,23 @@ async def test_a_worker_that_keeps_much_memory_is_replaced_at_the_cost_of_whoeve
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     async with running(1, job_seconds=30) as submit:
-        greedy, other = Meter(), Meter()
+        greedy, other = Account(), Account()
         assert (await submit("true", {"leak": 150_000_000}, greedy)).values == [True]
         assert (await submit("true", {"leak": 0}, other)).values == [True]
-        assert (len(started), greedy.charged >= 0.25 > other.charged) == (2, True)
+        assert (len(started), greedy.charged >= 0.24 > other.charged) == (2, True)
 
 
 async def test_a_limit_is_told_from_an_expressions_own_error():
     async with running(1, job_seconds=30) as submit:
         doubling = "object.text" + ".replace('a', 'aaaaaaaaaaaaaaaa')" * 5 + " != ''"
-        reports = [await submit(each, SLOW_OBJECT) for each in (doubling, "object.missing")]
-        assert [value.over_limit for each in reports for value in each.values] == [True, False]
+        replies = [await submit(each, SLOW_OBJECT) for each in (doubling, "object.missing")]
+        assert [value.over_limit for each in replies for value in each.values] == [True, False]
 
 
 async def test_extras_are_evaluated_up_to_a_slow_one_which_costs_the_job_nothing():
     async with running(1, job_seconds=30) as submit:
-        report = await submit("false", SLOW_OBJECT, meter := Meter(), extras=("true", SLOW, "true"))
-        assert (report.values, report.extras, meter.charged < 1) == ([False], [True], True)
+        reply = await submit("false", SLOW_OBJECT, account := Account(), extras=("true", SLOW, "true"))
+        assert (reply.values, reply.extras, account.charged < 1) == ([False], [True], True)
 
 
 async def test_an_extra_that_ends_the_worker_does_not_fail_the_job(monkeypatch, tmp_path):

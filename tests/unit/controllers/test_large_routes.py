@@ -9,7 +9,7 @@ import pytest
 
 from proxy.budgets import budget
 from proxy.controllers.registration import controller
-from proxy.dispatch.backends import RequestContext
+from proxy.dispatch.context import RequestContext
 from proxy.model.admission import Review
 from proxy.sources import cluster as routes
 from proxy.validation import guard

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.cel.jobs import Limit
+from proxy.budgets import share as shares
+from proxy.cel.jobs import Reply
 from proxy.cel.workers import Workers
-from proxy.dispatch import token_bucket
 from proxy.routing.overrides import compile_stored_policy
 from tests.support.backend import patch
 from tests.support.dispatch import Dispatch, routed, settled
@@ -41,18 +41,20 @@ async def refusal(dispatch, namespace="team"):
 async def test_calls_in_flight_go_on_and_count_against_the_new_limit(dispatch, network):
     in_flight = await dispatch.start(count=2)
     set_budgets(dispatch, maxCalls=1)
-    assert "2 calls in flight (budgets.maxCalls of WebhookRoutePolicy teams)" in await refusal(dispatch)
-    set_budgets(dispatch)
+    [queued] = await dispatch.start(seconds=0.05)
+    assert "calls in flight (budgets.maxCalls of WebhookRoutePolicy teams)" in (await queued).status.message
     in_flight += await dispatch.start()
+    set_budgets(dispatch)
+    in_flight += await dispatch.start()  # It finds the new limit, which lets the one before it in too.
     for call in network.waiting:
         call.answer(allowed=True)
-    assert [(await each).allowed for each in in_flight] == [True] * 3
-    assert (dispatch.backends.budget("team").calls, dispatch.backends.memory.used) == (0, 0)
+    assert [(await each).allowed for each in in_flight] == [True] * 4
+    assert (dispatch.budgets.of("team").calls, dispatch.budgets.commons.weight) == (0, 0)
 
 
 async def test_a_limit_that_the_policy_leaves_alone_is_still_named_by_its_flag(dispatch):
     set_budgets(dispatch, maxCalls=1)
-    dispatch.backends.budget("team").response_cpu.charge(1000)
+    dispatch.budgets.of("team").loop.charge(1000)
     assert "(--max-patch-share)" in await refusal(dispatch)
 
 
@@ -63,20 +65,15 @@ async def test_patches_are_held_to_the_policys_size(dispatch, network):
     assert "(budgets.maxAnswerBytes of WebhookRoutePolicy teams)" in (await task).status.message
 
 
-@pytest.mark.parametrize(
-    ("field", "share"), [("maxPatchShare", "response_cpu"), ("maxConditionShare", "condition_cpu")]
-)
+@pytest.mark.parametrize(("field", "share"), [("maxPatchShare", "loop"), ("maxConditionShare", "workers")])
 async def test_a_debt_is_kept_and_is_repaid_at_the_new_rate_from_then_on(dispatch, monkeypatch, field, share):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
-    monkeypatch.setattr(token_bucket, "time", clock)
-    bucket = getattr(dispatch.backends.budget("team"), share)
-    bucket.spend(4)
+    monkeypatch.setattr(shares, "time", clock)
+    bucket = getattr(dispatch.budgets.of("team"), share)
+    bucket.charge(4)
     clock.now = 4  # At a quarter, that leaves two seconds owed.
     set_budgets(dispatch, **{field: 1})
-    clock.now = 5.9
-    assert bucket.is_spent()
-    clock.now = 6.1
-    assert not bucket.is_spent()
+    assert getattr(dispatch.budgets.of("team"), share).delay() == pytest.approx(2)
 
 
 async def test_conditions_get_the_policys_time(dispatch, monkeypatch):
@@ -84,7 +81,7 @@ async def test_conditions_get_the_policys_time(dispatch, monkeypatch):
 
     async def submit(_, job, *__):
         given.append(job.seconds)
-        return Limit.TIMEOUT
+        return Reply([], finished=False)
 
     monkeypatch.setattr(Workers, "submit", submit)
     assert "0.5 s (--condition-timeout)" in await refusal(dispatch, "slow")
@@ -94,6 +91,6 @@ async def test_conditions_get_the_policys_time(dispatch, monkeypatch):
 
 
 async def test_a_budget_that_outlives_its_routes_follows_too(dispatch):
-    held = dispatch.backends.budget("gone")
+    held = dispatch.budgets.of("gone")
     set_budgets(dispatch, maxCalls=7)
-    assert (dispatch.backends.budget("gone"), held.limits.max_calls) == (held, 7)
+    assert (dispatch.budgets.of("gone"), held.policy.limits.max_calls) == (held, 7)

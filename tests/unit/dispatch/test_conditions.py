@@ -1,15 +1,14 @@
 """How often a review's match conditions cross to a worker, and with what."""
 
-import asyncio
-import itertools
 import json
 import time
 from types import SimpleNamespace
 
 import pytest
 
+from proxy.budgets import stopwatch
 from proxy.cel import inline, language
-from proxy.cel.jobs import Report
+from proxy.cel.jobs import Reply
 from proxy.cel.workers import Workers
 from proxy.dispatch import conditions
 from tests.support.backend import patch
@@ -25,8 +24,6 @@ def clock(monkeypatch):
     """Evaluating takes no time."""
     clock = SimpleNamespace(monotonic=time.monotonic, thread_time=lambda: 0)
     monkeypatch.setattr(inline, "time", clock)
-    monkeypatch.setattr(conditions, "time", SimpleNamespace(**vars(clock)))
-    monkeypatch.setattr("proxy.dispatch.budgets.TokenBucket.charge", lambda *_: None)
 
 
 @pytest.fixture
@@ -40,7 +37,7 @@ def jobs(monkeypatch):
         values, extras = (
             [language.value_of(e, variables) for e in its] for its in (job.expressions, job.extras)
         )
-        return Report(values, extras=extras)
+        return Reply(values, extras=extras)
 
     monkeypatch.setattr(Workers, "submit", submit)
     return jobs
@@ -95,14 +92,18 @@ async def test_a_patch_makes_earlier_values_void(tmp_path, network, jobs):
     assert (await task).allowed
 
 
-async def test_a_namespace_that_has_drawn_on_the_event_loop_evaluates_nothing_there(tmp_path, network, jobs):
-    dispatch = Dispatch(tmp_path, routed("team", validating=when([CHEAP])))
-    dispatch.backends.budget("team").response_cpu.spend(0.9)
-    assert (await called(dispatch, network), len(jobs)) == (["/0"], 1)
+async def test_what_is_evaluated_on_the_event_loop_is_charged_and_then_waits_for_the_debt(
+    tmp_path, jobs, monkeypatch
+):
+    spent, evaluate = SimpleNamespace(seconds=0, thread_time=lambda: spent.seconds), inline.evaluate
 
+    def costly(*arguments):
+        spent.seconds += 100
+        time.sleep(0.002)  # Longer than a review runs between two looks at its share.
+        return evaluate(*arguments)
 
-async def test_one_review_cannot_have_many_free_moments_on_the_event_loop(tmp_path, jobs):
-    conditions.time.thread_time = itertools.count(step=0.9).__next__
+    monkeypatch.setattr(stopwatch, "time", spent)
+    monkeypatch.setattr(inline, "evaluate", costly)
     hooks = when(*([f"object.metadata.name == '{n}.{m}'" for m in range(64)] for n in range(4)))
-    await asyncio.gather(*await Dispatch(tmp_path, routed("team", validating=hooks)).start(obj=WEB))
-    assert len(jobs) == 2
+    [task] = await Dispatch(tmp_path, routed("team", validating=hooks)).start(obj=WEB)
+    assert ((await task).status.code, spent.seconds) == (429, 100)

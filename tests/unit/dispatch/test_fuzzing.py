@@ -151,7 +151,7 @@ async def test_a_damaged_review_passes_a_denying_backend_only_if_it_asks_for_som
     for body in damaged(REVIEW):
         try:
             with answering(*[answer(REVIEW, allowed=False)] * 2):
-                response = await judged(getattr(dispatch.admission, type_), body)
+                response = await judged(getattr(dispatch, type_), body)
         except wire.MalformedError:
             accepted[False] += 1
             continue
@@ -174,7 +174,7 @@ async def test_a_damaged_answer_allows_only_if_it_still_says_so(dispatch):
     whole = answer(REVIEW, allowed=True, status=status, warnings=["a"], auditAnnotations={"a": "b"})
     for body in damaged(whole):
         with answering(body):
-            response = await judged(dispatch.admission.validate, json.dumps(REVIEW).encode())
+            response = await judged(dispatch.validate, json.dumps(REVIEW).encode())
         allowed[response["allowed"]] += 1
         if response["allowed"]:
             said = parsed(body)
@@ -189,7 +189,7 @@ async def test_a_damaged_patch_is_refused_or_passed_on_as_it_was(dispatch):
     allowed, last = Counter(), {"response": {"allowed": True}}
     for patch in damaged(PATCH):
         with answering(patching(patch), last):
-            response = await judged(dispatch.admission.mutate, json.dumps(REVIEW).encode())
+            response = await judged(dispatch.mutate, json.dumps(REVIEW).encode())
         allowed[response["allowed"]] += 1
         if response["allowed"]:
             assert parsed(base64.b64decode(response.get("patch", "W10="))) == (parsed(patch) or [])
@@ -203,7 +203,7 @@ async def test_a_damaged_mutating_answer_yields_json_or_nothing(dispatch):
     allowed, last = Counter(), {"response": {"allowed": True}}
     for body in damaged(patching(json.dumps(PATCH).encode())):
         with answering(body, last):
-            response = await judged(dispatch.admission.mutate, json.dumps(REVIEW).encode())
+            response = await judged(dispatch.mutate, json.dumps(REVIEW).encode())
         allowed[response["allowed"]] += 1
         if response["allowed"]:
             assert parsed(body)["response"]["allowed"] is True

@@ -66,9 +66,9 @@ async def holders_after(judge, seconds=60, cancel_after=None):
 async def test_nothing_holds_a_review_once_it_is_answered(tmp_path, backend, path):
     hooks = [webhook(path), webhook(path, name="again.example.com")]
     async with dispatching(tmp_path, backend, validating=hooks, mutating=hooks) as dispatch:
-        assert await holders_after(dispatch.admission.validate) == 0
-        assert await holders_after(dispatch.admission.mutate) == 0
-        budget = dispatch.backends.budget("team")
+        assert await holders_after(dispatch.validate) == 0
+        assert await holders_after(dispatch.mutate) == 0
+        budget = dispatch.budgets.of("team")
         assert (budget.calls, budget.buffered) == (0, 0)
 
 
@@ -80,22 +80,22 @@ async def test_nothing_holds_a_review_once_it_is_answered(tmp_path, backend, pat
 )
 async def test_nothing_holds_a_review_that_was_given_up(tmp_path, backend, hook, ending):
     async with dispatching(tmp_path, backend, validating=[hook]) as dispatch:
-        assert await holders_after(dispatch.admission.validate, **ending) == 0
-        budget = dispatch.backends.budget("team")
+        assert await holders_after(dispatch.validate, **ending) == 0
+        budget = dispatch.budgets.of("team")
         assert (budget.calls, budget.buffered) == (0, 0)
 
 
 async def test_nothing_holds_a_review_whose_backend_is_down(tmp_path, backend):
     async with dispatching(tmp_path, backend, validating=[webhook("/allow")]) as dispatch:
         backend.stop()
-        assert await holders_after(dispatch.admission.validate) == 0
+        assert await holders_after(dispatch.validate) == 0
         assert "refused" in dispatch.failures[0]
 
 
 async def test_a_closed_connection_is_freed(tmp_path, backend):
     gc.collect()
     async with dispatching(tmp_path, backend, validating=[webhook("/error")]) as dispatch:
-        await holders_after(dispatch.admission.validate)
+        await holders_after(dispatch.validate)
         assert not [each for each in gc.get_objects() if type(each) is Connection]
 
 
@@ -113,7 +113,7 @@ async def test_a_call_that_is_ended_as_its_handshake_completes_leaves_the_socket
     monkeypatch.setattr(Connection, "connection_lost", lambda *_: lost.set())
     async with dispatching(tmp_path, backend, validating=[webhook("/allow")]) as dispatch:
         received = Review(json.dumps(review("team")).encode())
-        call = asyncio.create_task(dispatch.admission.validate(received, context()))
+        call = asyncio.create_task(dispatch.validate(received, context()))
         await asyncio.wait([call])
         assert lost.is_set() or sockets[0].fileno() >= 0
         await lost.wait()
@@ -125,6 +125,6 @@ async def test_idle_connections_are_bounded(tmp_path, backend, monkeypatch):
     hooks = [webhook("/allow", name=f"number-{number}.example.com") for number in range(5)]
     async with dispatching(tmp_path, backend, validating=hooks) as dispatch:
         for _ in range(2):
-            await dispatch.admission.validate(Review(json.dumps(review("team")).encode()), context())
+            await dispatch.validate(Review(json.dumps(review("team")).encode()), context())
     first, second = ({call.peer for call in calls} for calls in (backend.calls[:5], backend.calls[5:]))
     assert (len(first), len(first & second)) == (5, 2)

@@ -5,8 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.backend.errors import CallError
-from proxy.dispatch.errors import AnswerLimitError, PatchError
-from proxy.dispatch.patch import MAX_OPERATIONS, Chain
+from proxy.budgets.errors import LimitError
+from proxy.dispatch.errors import PatchError
+from proxy.dispatch.patch import MAX_OPERATIONS, Patches
 from tests.support.dispatch import limited
 from tests.support.patches import APPLIED, REFUSED, SPEC, op
 
@@ -21,7 +22,7 @@ def encoded(*operations):
 @pytest.mark.parametrize("name", APPLIED)
 def test_a_patch_applies_as_in_the_api_server(name):
     operations, changes = APPLIED[name]
-    patched = Chain(ROOMY).apply(encoded(*operations), OBJECT)
+    patched = Patches(ROOMY).apply(encoded(*operations), OBJECT)
     spec = {key: value for key, value in (SPEC | changes).items() if value != "absent"}
     expected = json.dumps({"spec": spec}, sort_keys=True, separators=(",", ":")).encode()
     assert patched == (expected if changes else None)
@@ -29,7 +30,7 @@ def test_a_patch_applies_as_in_the_api_server(name):
 
 @pytest.mark.parametrize("name", REFUSED)
 def test_a_patch_that_the_api_server_refuses_does_not_apply(name):
-    chain = Chain(ROOMY)
+    chain = Patches(ROOMY)
     with pytest.raises(PatchError):
         chain.apply(encoded(*REFUSED[name]), OBJECT)
     assert chain.concatenated() is None
@@ -46,28 +47,28 @@ def test_a_patch_that_the_api_server_refuses_does_not_apply(name):
     ],
     ids=["cut short", "a mapping", "a number", "operations", "depth"],
 )
-def test_an_unreadable_or_runaway_patch_is_only_a_failed_call(patch, cause):
-    with pytest.raises(CallError, match=cause) as raised:
-        Chain(ROOMY).apply(patch, OBJECT)
+def test_an_unreadable_or_runaway_patch_is_a_failed_call_or_over_a_limit(patch, cause):
+    with pytest.raises(CallError if "cannot be read" in cause else LimitError, match=cause) as raised:
+        Patches(ROOMY).apply(patch, OBJECT)
     assert not isinstance(raised.value, PatchError)
 
 
 def test_a_patch_that_copies_too_much_does_not_apply_but_a_chain_that_does_is_a_failed_call():
     target, copy = json.dumps({"a": "x" * 1_000_000}).encode(), op("copy", "/b", source="/a")
-    chain = Chain(ROOMY)
+    chain = Patches(ROOMY)
     with pytest.raises(PatchError, match=r"operation 3 .* copies more than"):
         chain.apply(encoded(*[copy] * 4), target)
     assert chain.apply(encoded(*[copy] * 3), target)
-    with pytest.raises(AnswerLimitError, match="patches copy more than"):
+    with pytest.raises(LimitError, match="patches copy more than"):
         chain.apply(encoded(copy), target)
 
 
 def test_the_patches_of_a_review_share_one_size_limit():
     patch = encoded(op("add", "/spec/items/-", "x"))
-    chain = Chain(limited(max_answer_bytes=2 * len(patch)))
+    chain = Patches(limited(max_answer_bytes=2 * len(patch)))
     chain.apply(patch, OBJECT)
     chain.apply(patch, OBJECT)
-    with pytest.raises(CallError, match="too large together"):
+    with pytest.raises(LimitError, match="too large together"):
         chain.apply(patch, OBJECT)
     assert len(json.loads(chain.concatenated())) == 2
 
@@ -75,13 +76,14 @@ def test_the_patches_of_a_review_share_one_size_limit():
 def test_numbers_pass_through_as_they_were_written():
     target = b'{"a":1.0,"b":1e400,"c":123456789012345678901234567890,"d":0.10}'
     assert (
-        Chain(ROOMY).apply(b'[{"op":"add","path":"/e","value":2.50}]', target) == target[:-1] + b',"e":2.50}'
+        Patches(ROOMY).apply(b'[{"op":"add","path":"/e","value":2.50}]', target)
+        == target[:-1] + b',"e":2.50}'
     )
 
 
 def test_a_path_stays_out_of_what_is_logged():
     with pytest.raises(PatchError, match="password") as raised:
-        Chain(ROOMY).apply(encoded(op("remove", "/data/password")), OBJECT)
+        Patches(ROOMY).apply(encoded(op("remove", "/data/password")), OBJECT)
     assert "password" not in raised.value.cause
 
 
@@ -116,7 +118,7 @@ def _patches(document):
 @settings(derandomize=True, database=None, deadline=None, max_examples=200)
 @given(st.data())
 def test_the_concatenated_patch_gives_the_object_that_the_chain_did(data):
-    chain, current = Chain(ROOMY), OBJECT
+    chain, current = Patches(ROOMY), OBJECT
     for _ in range(data.draw(st.integers(2, 6))):
         text = json.dumps(
             data.draw(_patches(json.loads(current))), indent=data.draw(st.sampled_from([None, 1]))
@@ -125,5 +127,5 @@ def test_the_concatenated_patch_gives_the_object_that_the_chain_did(data):
             current = chain.apply(f" {text}\n".encode(), current) or current
         except PatchError:
             continue  # It must leave no trace in the concatenation.
-    at_once = Chain(ROOMY).apply(chain.concatenated() or b"[]", OBJECT) or OBJECT
+    at_once = Patches(ROOMY).apply(chain.concatenated() or b"[]", OBJECT) or OBJECT
     assert json.dumps(json.loads(at_once), sort_keys=True) == json.dumps(json.loads(current), sort_keys=True)

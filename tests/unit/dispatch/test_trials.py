@@ -1,15 +1,19 @@
 """A mutator on trial changes nothing, and takes nothing from the enforced ones."""
 
+import asyncio
 import base64
 import json
+from types import SimpleNamespace
 
 import pytest
 
+from proxy.budgets import stopwatch
+from proxy.dispatch.working_copy import WorkingCopy
 from proxy.routing.policy import Limits, Policy
 from proxy.telemetry.calls import MAX_PATHS
 from tests.support.backend import allow, deny, patch
 from tests.support.dispatch import Dispatch, routed, settled
-from tests.support.manifests import webhook
+from tests.support.manifests import config_map, webhook
 
 TRIAL, ENFORCED = webhook("/trial", enforcement="Warn"), webhook("/enforced")
 
@@ -44,7 +48,7 @@ async def test_it_sees_earlier_patches_and_nobody_sees_its_own(tmp_path, network
     assert [each["path"] for each in json.loads(base64.b64decode(response.patch))] == ["/first", "/last"]
     assert response.warnings == ['would patch: webhook "trial.example.com" of route team/main: /tried']
     assert (dispatch.calls[-1].outcome, dispatch.calls[-1].paths) == ("would_patch", ("/tried",))
-    assert dispatch.backends.memory.used == 0
+    assert dispatch.budgets.commons.weight == 0
 
 
 @pytest.mark.parametrize(
@@ -84,13 +88,44 @@ async def test_it_is_reinvoked_for_an_enforced_change_and_causes_no_reinvocation
     assert task.done()
 
 
-async def test_hung_trials_leave_half_of_the_calls_to_the_enforced(tmp_path, network):
-    dispatch = mutating(tmp_path, TRIAL, ENFORCED, max_calls=4)
-    for _ in range(5):
-        await dispatch.start("mutate")
+@pytest.mark.parametrize("type_", ["validate", "mutate"])
+@pytest.mark.parametrize("limit", [{"max_calls": 4}, {"max_buffered_bytes": 45_000}], ids=["calls", "bytes"])
+async def test_hung_trials_give_all_their_room_to_enforced_webhooks(tmp_path, network, type_, limit):
+    hooks = [webhook(f"/trial-{n}", enforcement="Audit") for n in range(16)] + [ENFORCED]
+    objects = routed("team", validating=hooks, mutating=hooks)
+    dispatch, obj = Dispatch(tmp_path, objects, Policy(limits=Limits(**limit))), config_map(text="x" * 10_000)
+    reviews = []
+    for _ in range(3):
+        reviews += await dispatch.start(type_, obj=obj, count=4)
+        enforced = [each for each in network.waiting if each.path == "/enforced"]
+        assert len(enforced) == 4
+        for each in enforced:
+            each.answer(allowed=True)
+        await settled()
+        reviews += await dispatch.start(type_, obj=obj)  # Its trials hang, and keep its memory.
         await answer(network, "/enforced", allow())
-    assert 1 <= len(network.waiting) <= 2
-    assert all("the rest is for enforced webhooks (--max-calls)" in each for each in dispatch.failures)
+        assert network.waiting
+    for each in network.waiting:
+        each.time_out()
+    assert all(each.allowed for each in await asyncio.gather(*reviews))
+    assert any("gave way" in each for each in dispatch.failures)
+
+
+async def test_the_work_of_trials_never_puts_enforced_webhooks_into_debt(tmp_path, network, monkeypatch):
+    spent = SimpleNamespace(seconds=0, thread_time=lambda: spent.seconds)
+
+    def costly(*_):
+        spent.seconds += 100
+
+    monkeypatch.setattr(stopwatch, "time", spent)
+    monkeypatch.setattr(WorkingCopy, "try_out", costly)
+    dispatch = mutating(tmp_path, TRIAL, ENFORCED)
+    await dispatch.start("mutate")
+    await answer(network, "/trial", adding("tried"))
+    await answer(network, "/enforced", allow())
+    [task] = await dispatch.start("mutate")
+    await answer(network, "/enforced", allow())
+    assert ((await task).allowed, "gave way" in dispatch.failures[0]) == (True, True)
 
 
 async def test_the_record_has_so_many_paths(tmp_path, network):

@@ -9,9 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from proxy.budgets import share
-from proxy.dispatch import token_bucket
-from proxy.dispatch.run import STEPS_PER_TURN
+from proxy.budgets import budget, share, stopwatch
 from proxy.model.admission import Review
 from proxy.telemetry import logs
 from tests.support.dispatch import Dispatch, routed
@@ -36,10 +34,21 @@ def crowded(tmp_path):
 
 
 @pytest.fixture
-def costly(monkeypatch):
-    """Each timed piece of work takes ten seconds of a processor."""
-    clock = SimpleNamespace(monotonic=time.monotonic, thread_time=itertools.count(step=10).__next__)
-    monkeypatch.setattr(token_bucket, "time", clock)
+def spend(monkeypatch):
+    """For budgets, time passes only when this is called, and the processor works all through it."""
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now, thread_time=lambda: clock.now)
+    for module in (budget, share, stopwatch):
+        monkeypatch.setattr(module, "time", clock)
+
+    def spend(seconds):
+        clock.now += seconds
+
+    return spend
+
+
+def each_call_takes(dispatch, spend, seconds):
+    record = dispatch.observe
+    dispatch.observe = lambda call: (record(call), spend(seconds))
 
 
 async def test_a_review_is_not_encoded_for_a_backend_that_cannot_be_called(crowded, monkeypatch):
@@ -49,7 +58,10 @@ async def test_a_review_is_not_encoded_for_a_backend_that_cannot_be_called(crowd
 
 
 @pytest.mark.parametrize("type_", ["mutate", "validate"])
-async def test_however_many_reviews_a_namespace_has_others_run_after_a_few_of_its_webhooks(crowded, type_):
+async def test_however_many_reviews_a_namespace_has_others_run_after_a_few_of_its_webhooks(
+    crowded, spend, type_
+):
+    each_call_takes(crowded, spend, 0.0001)
     judged = [0]
 
     async def watch():
@@ -59,42 +71,34 @@ async def test_however_many_reviews_a_namespace_has_others_run_after_a_few_of_it
 
     watching = asyncio.create_task(watch())
     await asyncio.gather(watching, *await crowded.start(type_, count=8))
-    # Each review's first steps are taken as it arrives.
-    in_one_turn = [after - before for before, after in itertools.pairwise(judged) if after > before]
-    assert len(in_one_turn) > 8 and max(in_one_turn[1:]) <= STEPS_PER_TURN
+    at_once = [after - before for before, after in itertools.pairwise(judged) if after > before]
+    assert len(at_once) > 8 and max(at_once[1:]) <= 8 * 32
 
 
-async def test_many_webhooks_draw_on_the_share_and_a_few_do_not(crowded, monkeypatch):
-    monkeypatch.setattr(token_bucket, "time", SimpleNamespace(monotonic=lambda: 0.0))
-    for namespace in ("team", "other"):
-        await asyncio.gather(*await crowded.start("mutate", namespace))
-    assert [crowded.backends.budget(each).response_cpu.is_full() for each in ("team", "other")] == [
-        False,
-        True,
-    ]
-
-
-async def test_a_review_stops_waiting_for_its_turn_when_its_time_is_up(crowded):
-    slowed = asyncio.create_task(crowded.backends.budget("team").turn_to_work(1000))
-    await asyncio.gather(*await crowded.start("mutate", seconds=0.1))
-    assert (len(crowded.failures), slowed.done()) == (HOOKS, False)
-    slowed.cancel()
+async def test_webhooks_are_charged_what_they_were_measured_to_take_beyond_what_is_free(crowded, spend):
+    each_call_takes(crowded, spend, 0.000_001)
+    await asyncio.gather(*await crowded.start("mutate"))
+    assert crowded.budgets.of("team").loop.used() == 0
+    each_call_takes(crowded, spend, 0.001)
+    await asyncio.gather(*await crowded.start("mutate"))
+    assert crowded.budgets.of("team").loop.used() == pytest.approx(HOOKS * 0.001 * 3 / 4, rel=0.05)
 
 
 @pytest.mark.parametrize(
-    "fields", [OLD, {"objectSelector": {"matchLabels": {"a": "b"}}}], ids=["encoding", "labels"]
+    ("fields", "step"), [(OLD, "body_as"), ({"objectSelector": {"matchLabels": {"a": "b"}}}, "labels")]
 )
-async def test_a_pass_over_the_objects_is_charged(tmp_path, network, costly, fields):
+async def test_a_pass_over_the_objects_is_charged(tmp_path, network, spend, monkeypatch, fields, step):
+    real = getattr(Review, step)
+    monkeypatch.setattr(Review, step, lambda *arguments: spend(1000) or real(*arguments))
     dispatch = Dispatch(tmp_path, routed("team", validating=[webhook("/a", **fields)]))
-    await dispatch.start(obj=LARGE)
-    [second] = await dispatch.start(obj=LARGE)
-    assert "--max-patch-share" in (await second).status.message
+    await dispatch.start(obj=LARGE, seconds=1)
+    assert dispatch.budgets.of("team").loop.used() >= 750
 
 
 async def test_a_review_and_a_namespace_each_have_so_many_log_lines(crowded, caplog, monkeypatch):
     now = time.monotonic()
     monkeypatch.setattr(share, "time", SimpleNamespace(monotonic=lambda: now))
-    crowded.admission.observe = logs.CallLog().observe
+    crowded.observe = logs.CallLog().observe
 
     async def lines_of(namespace="team", count=1):
         caplog.clear()

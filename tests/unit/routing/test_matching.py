@@ -4,9 +4,9 @@ import pytest
 
 from proxy.model.admission import Review
 from proxy.model.discovery import Discovery, Served
-from proxy.model.objects import Metadata, ServiceSpec
+from proxy.model.objects import Metadata
 from proxy.model.route import RouteSpec
-from proxy.routing.matching import is_backend_pod, matches_rules, matches_selector
+from proxy.routing.matching import matches_rules, matches_selector
 from proxy.routing.route import compile_route
 from tests.support.manifests import rule, webhook
 
@@ -102,25 +102,3 @@ def test_a_selector_needs_one_object_with_metadata_that_matches(new, old, select
     selector = {"matchExpressions": [{"key": "skip", "operator": "DoesNotExist"}]}
     assert matches_selector(hook(objectSelector=selector), review(object=new, oldObject=old)) == selected
     assert matches_selector(hook(), review(object=new, oldObject=old))
-
-
-OURS = labelled(app="backend", more="labels")
-
-
-@pytest.mark.parametrize(
-    ("fields", "selector", "is_ours"),
-    [
-        ({"object": OURS}, {"app": "backend"}, True),
-        ({"oldObject": OURS}, {"app": "backend"}, True),
-        ({"object": OURS, "oldObject": OURS, "subResource": "status"}, {"app": "backend"}, True),
-        ({"object": OURS}, {"app": "backend", "tier": "gold"}, False),
-        ({"object": OURS}, None, False),
-        ({"object": OURS, "oldObject": labelled()}, {"app": "backend"}, False),
-        ({"object": OURS, "subResource": "ephemeralcontainers"}, {"app": "backend"}, False),
-        ({"object": OURS, "resource": "/v1/configmaps"}, {"app": "backend"}, False),
-        ({"object": labelled(app=1)}, {"app": "backend"}, False),
-        ({}, {"app": "backend"}, False),
-    ],
-)
-def test_a_backends_pod_is_one_that_its_service_selects_before_and_after(fields, selector, is_ours):
-    assert is_backend_pod(review(**fields), ServiceSpec(selector=selector)) == is_ours

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from proxy.dispatch.backends import RequestContext
+from proxy.dispatch.context import RequestContext
 from proxy.model.admission import Review
 from tests.support.clock import on_fake_clock
 from tests.support.manifests import route, rule, webhook
