@@ -5,7 +5,7 @@ import json
 
 from proxy.cli import inputs
 from proxy.runtime.errors import CommandError
-from proxy.tools.check.report import Request, print_for_people, report_on
+from proxy.tools.check.report import WriteOptions, print_for_people, report_on
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,9 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-n", "--namespace", type=inputs.namespace, help="the namespace of routes and objects that name none"
     )
-    parser.add_argument(
-        "-o", "--output", choices=("text", "json"), default="text", help="json is for programs"
-    )
+    inputs.add_output(parser)
     request = parser.add_argument_group("which webhooks would be called")
     request.add_argument("--object", metavar="FILE", help="the objects that are written")
     request.add_argument(
@@ -38,7 +36,7 @@ def run(arguments: argparse.Namespace) -> int:
     request = None
     if arguments.object:
         operation = arguments.operation or ("UPDATE" if arguments.old_object else "CREATE")
-        request = Request(
+        request = WriteOptions(
             arguments.object,
             arguments.old_object,
             operation,

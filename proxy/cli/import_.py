@@ -7,7 +7,7 @@ from proxy.cli import inputs
 from proxy.model import names
 from proxy.model.route import CAReference
 from proxy.routing.route import ISSUED, CASource
-from proxy.tools.importer.command import Source, print_routes
+from proxy.tools.importer.command import Inputs, print_routes
 from proxy.tools.importer.importer import Destination
 
 
@@ -77,7 +77,7 @@ def run(arguments: argparse.Namespace) -> int:
     if not arguments.rewrite and (arguments.admin_output or arguments.tenant or arguments.aggregate_to_admin):
         arguments.refuse("--admin-output, --tenant and --aggregate-to-admin need --rewrite")
     ca = ISSUED if arguments.issue_certificate else arguments.ca_from
-    source = Source(inputs.file_names(arguments), arguments.crds, arguments.kubeconfig)
+    given = Inputs(inputs.file_names(arguments), arguments.crds, arguments.kubeconfig)
     destination = Destination(
         arguments.namespace, dict(arguments.namespace_labels), arguments.proxy_namespace, ca
     )
@@ -85,10 +85,10 @@ def run(arguments: argparse.Namespace) -> int:
         from proxy.tools.importer.rewrite.command import print_stream  # A plain import need not load it.
 
         print_stream(
-            source, destination, arguments.admin_output, arguments.tenant, arguments.aggregate_to_admin
+            given, destination, arguments.admin_output, arguments.tenant, arguments.aggregate_to_admin
         )
     else:
-        print_routes(source, destination)
+        print_routes(given, destination)
     return 0
 
 

@@ -1,12 +1,10 @@
 """The `webhook-proxy` command. Only the chosen command's module is imported, so that each starts quickly."""
 
 import argparse
-import gc
 import importlib
 import io
 import os
 import sys
-from types import ModuleType
 from typing import NoReturn
 
 from proxy import __version__
@@ -37,7 +35,7 @@ def main() -> int:
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if sys.argv[1:2] == [name]:
-            module = _load(module_name)
+            module = importlib.import_module(f"proxy.cli.{module_name}")
             module.configure(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args()
@@ -52,12 +50,3 @@ def main() -> int:
         return 1
     except KeyboardInterrupt:
         return 130
-
-
-def _load(name: str) -> ModuleType:
-    """Importing makes little garbage, and looking for it is a tenth of a short command's time."""
-    gc.disable()
-    module = importlib.import_module(f"proxy.cli.{name}")
-    gc.freeze()
-    gc.enable()
-    return module

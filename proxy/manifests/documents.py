@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, Self, TypeVar
 
 from proxy.manifests.yaml_syntax import Reader, ReadError, Warn
 
@@ -23,7 +23,7 @@ class FileError(Exception):
 
 @dataclass(frozen=True)
 class Document:
-    """One Kubernetes object, and where it stands."""
+    """One Kubernetes object, and where it stands. Aliases share values, so never edit a body in place."""
 
     file: str
     position: str  # Such as "document 2" or "document 1, item 3".
@@ -46,8 +46,23 @@ class Document:
         return self.at(str, "metadata", "name")
 
     @property
+    def namespace(self) -> str:
+        return self.at(str, "metadata", "namespace")
+
+    @property
+    def subject(self) -> str:
+        return f"{self.kind} {self.name}".strip()
+
+    @property
     def title(self) -> str:
-        return f"{self.position} ({f'{self.kind} {self.name}'.strip()})"
+        return f"{self.position} ({self.subject})"
+
+    @property
+    def is_helm_hook(self) -> bool:
+        return "helm.sh/hook" in self.at(dict, "metadata", "annotations")
+
+    def is_kind(self, group: str, *kinds: str) -> bool:
+        return self.group == group and self.kind in kinds
 
     def at(self, type_: type[T], *path: str) -> T:
         """The value at this path, or an empty one if there is none of this type."""
@@ -55,6 +70,23 @@ class Document:
         for key in path:
             value = value.get(key) if isinstance(value, dict) else None
         return value if isinstance(value, type_) else type_()
+
+    def with_value(self, value: Any, *path: str) -> Self:
+        """A copy with this value at the path. None removes what is there."""
+
+        def changed(parent: Any, key: str, *rest: str) -> dict[str, Any]:
+            copy = dict(parent) if isinstance(parent, dict) else {}
+            copy[key] = changed(copy.get(key), *rest) if rest else value
+            if copy[key] is None:
+                del copy[key]
+            return copy
+
+        return replace(self, body=changed(self.body, *path))
+
+    def without_annotations(self, *prefixes: str) -> Self:
+        annotations = self.at(dict, "metadata", "annotations")
+        kept = {key: value for key, value in annotations.items() if not key.startswith(prefixes)}
+        return self.with_value(kept or None, "metadata", "annotations")
 
     def __str__(self) -> str:
         return f"{self.file}: {self.title}"

@@ -71,7 +71,7 @@ def is_policy(document: Document) -> bool:
 
 
 def is_definition(document: Document) -> bool:
-    return (document.group, document.kind) == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    return document.is_kind("apiextensions.k8s.io", "CustomResourceDefinition")
 
 
 def served_by(documents: Iterable[Document]) -> list[Served]:

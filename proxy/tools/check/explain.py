@@ -127,7 +127,7 @@ def _target(request: Request) -> str:
 
 
 def _rule_mismatch(hook: Hook, request: Request) -> str:
-    """The first part of the request that no rule still in the running lists."""
+    """Which of the resource, the operation and the version is the first that no rule matches."""
     resource, target = request.resource, _target(request)
     rules = [
         rule
@@ -162,7 +162,7 @@ def _condition_failure(hook: Hook, review: Review) -> str | None:
     return f'"{outcome.condition}" has no value, so {effect}: {outcome.error}'
 
 
-def taken_on_trust(hooks: Iterable[Hook], discovery: Discovery) -> Discovery:
+def assuming_served(hooks: Iterable[Hook], discovery: Discovery) -> Discovery:
     """With no cluster to ask, whatever rules name in an unknown group is taken to be served."""
     assumed = (
         Served(group, version, resource, "", True, frozenset(split(each)[1] for each in rule.resources))

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from proxy.manifests.documents import STDIN, Document, FileError, one_line, read_named
@@ -9,15 +10,16 @@ from proxy.manifests.objects import discovery_with, typed
 from proxy.model import names
 from proxy.model.discovery import Discovery, Served, qualified
 from proxy.model.objects import Object
+from proxy.model.schema import Problem
 from proxy.model.wire import MalformedError
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.policy import Policy
 from proxy.routing.route import MUTATING, VALIDATING
-from proxy.tools.check.explain import Write, explain, review_of, taken_on_trust
-from proxy.tools.check.findings import Finding, Findings
+from proxy.tools.check.explain import Write, assuming_served, explain, review_of
+from proxy.tools.check.routes import CheckedRoutes
 
 
-class Request(NamedTuple):
+class WriteOptions(NamedTuple):
     """A write to explain. The objects are in the named files."""
 
     object: str
@@ -27,7 +29,7 @@ class Request(NamedTuple):
     user: str
 
 
-def report_on(files: list[str], namespace: str | None, request: Request | None) -> dict[str, Any]:
+def report_on(files: list[str], namespace: str | None, request: WriteOptions | None) -> dict[str, Any]:
     documents: list[Document] = []
     errors: list[dict[str, str]] = []
     warnings: list[dict[str, str]] = []
@@ -44,22 +46,21 @@ def report_on(files: list[str], namespace: str | None, request: Request | None) 
     report |= {"requests": [], "policies": []}
     try:
         discovery = discovery_with(BUILT_IN, documents)
-        findings = Findings(documents, namespace or "default", Policy([names.PROXY]), discovery)
-        errors += map(_finding, findings.errors)
-        warnings += map(_finding, findings.warnings)
-        report["routes"] = [str(route) for route in findings.routes]
-        report["policies"] = list(findings.policy.overrides)
-        if not (errors or findings.routes or report["policies"]):
+        checked = CheckedRoutes(documents, namespace or "default", Policy([names.PROXY]), discovery)
+        errors += starmap(_about_field, checked.errors)
+        warnings += starmap(_about_field, checked.warnings)
+        report["routes"] = [str(route) for route in checked.routes]
+        report["policies"] = list(checked.policy.overrides)
+        if not (errors or checked.routes or report["policies"]):
             raise FileError(f"{'stdin' if files == [STDIN] else ', '.join(files)}: holds no WebhookRoute")
         if request and not errors:
-            report["requests"] = _requests(request, read, namespace, findings, discovery)
+            report["requests"] = _requests(request, read, namespace, checked, discovery)
     except FileError as error:
         errors.append(_about_file(error))
     return report | {"valid": not errors}
 
 
-def _finding(finding: Finding) -> dict[str, str]:
-    document, problem = finding
+def _about_field(document: Document, problem: Problem) -> dict[str, str]:
     return {"file": document.file, "document": document.title, **problem._asdict()}
 
 
@@ -69,10 +70,10 @@ def _about_file(text: object) -> dict[str, str]:
 
 
 def _requests(
-    request: Request,
+    request: WriteOptions,
     read: Callable[[str], list[Document]],
     namespace: str | None,
-    findings: Findings,
+    checked: CheckedRoutes,
     known: Discovery,
 ) -> list[dict[str, Any]]:
     objects = read(request.object)
@@ -81,9 +82,9 @@ def _requests(
     old_objects = read(request.old_object) if request.old_object else objects
     if [each.kind for each in old_objects] != [each.kind for each in objects]:
         raise FileError(f"{request.old_object}: must hold the kinds of {request.object}, in the same order")
-    routes = sorted(findings.routes, key=lambda route: (route.metadata.namespace, route.metadata.name))
+    routes = sorted(checked.routes, key=lambda route: (route.metadata.namespace, route.metadata.name))
     hooks = [h for type_ in (MUTATING, VALIDATING) for r in routes for h in r.hooks if h.type == type_]
-    discovery = taken_on_trust(hooks, known)
+    discovery = assuming_served(hooks, known)
     namespaces = {route.metadata.namespace for route in routes}
     namespace = namespace or (namespaces.pop() if len(namespaces) == 1 else "default")
 
@@ -94,7 +95,7 @@ def _requests(
             review = review_of(write)
         except MalformedError as error:
             raise FileError(f"{document}: {error}") from None
-        explanations = {hook: explain(hook, review, findings.policy, discovery) for hook in hooks}
+        explanations = {hook: explain(hook, review, checked.policy, discovery) for hook in hooks}
         requests.append(
             {
                 "operation": write.operation,
@@ -118,7 +119,9 @@ def _requests(
     return requests
 
 
-def _write(request: Request, document: Document, old: Document, namespace: str, known: Discovery) -> Write:
+def _write(
+    request: WriteOptions, document: Document, old: Document, namespace: str, known: Discovery
+) -> Write:
     if not document.version:
         raise FileError(f"{document}: apiVersion: required")
     typed(old, Object)
@@ -139,8 +142,8 @@ def _write(request: Request, document: Document, old: Document, namespace: str, 
 
 def print_for_people(report: dict[str, Any]) -> None:
     for level in ("error", "warning"):
-        for finding in report[f"{level}s"]:
-            print(one_line(": ".join(filter(None, (level, *finding.values())))), file=sys.stderr)
+        for each in report[f"{level}s"]:
+            print(one_line(": ".join(filter(None, (level, *each.values())))), file=sys.stderr)
     for policy in report["policies"]:
         print(f"policy {policy} is valid")
     for route in report["routes"]:

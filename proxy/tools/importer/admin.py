@@ -33,12 +33,12 @@ _HELD = frozenset(
 
 
 def admin_may(verb: str, group: str, resource: str) -> bool:
-    """On any cluster with the proxy. `resource` may name a subresource, as in `pods/log`."""
+    """Whether every cluster with the proxy gives it this right. `resource` may be such as `pods/log`."""
     return (qualified(group, resource), verb) in _HELD
 
 
 def admin_holds(right: Right) -> bool:
-    """An operator is taken to aggregate its resources into the role, but not their subresources."""
+    """Like `admin_may`, but it assumes that operators add their resources, without subresources, to it."""
     if right.group not in BUILT_IN_GROUPS:
         return not right.subresource
     return (right.target, right.verb) in _HELD

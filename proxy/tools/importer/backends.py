@@ -51,11 +51,9 @@ class Authorities:
 
     def __init__(self, documents: list[Document], webhooks: list[Native]) -> None:
         self._documents = documents
-        # These read the whole input, and webhooks share a Service.
+        # Both search the whole input, and webhooks share Services, so the answers are kept.
         self._guess, self._stated_for = cache(self._new_guess), cache(self._newly_stated_for)
-        self._certificates = [
-            each for each in documents if (each.group, each.kind) == (CERT_MANAGER, "Certificate")
-        ]
+        self._certificates = [each for each in documents if each.is_kind(CERT_MANAGER, "Certificate")]
         self._siblings: dict[str, list[Native]] = {}
         for webhook in webhooks:
             if service := webhook.client.service:
@@ -65,14 +63,14 @@ class Authorities:
         """The CA, and what the tenant should check about it."""
         if stated := self.stated(webhook, service):
             return stated
-        guess, basis = self._guess(service)
+        guess, evidence = self._guess(service)
         return guess, (
-            f"the input holds no CA, so key {guess.key} of {guess.kind} {guess.name} is a guess ({basis}); "
+            f"the input holds no CA, so key {guess.key} of {guess.kind} {guess.name} is a guess ({evidence}); "
             "check that it holds the CA, or pass --ca-from [KIND/]NAME[:KEY]"
         )
 
     def stated(self, webhook: Native, service: str) -> tuple[CA, str | None] | None:
-        """The same, if the input says so outright."""
+        """Like `find`, but None where that would have to guess."""
         return self._own(webhook) or self._stated_for(service)
 
     def _own(self, webhook: Native) -> tuple[CA, str | None] | None:
@@ -102,15 +100,15 @@ class Authorities:
 
     def _new_guess(self, service: str) -> tuple[CASource, str]:
         webhooks = self._siblings.get(service, [])
-        name, basis = f"{service}-tls", "from the Service's name"
+        name, evidence = f"{service}-tls", "from the Service's name"
         certificate = next(filter(None, (annotated(each, "inject-ca-from") for each in webhooks)), None)
         if mounted := next(filter(_CERTIFICATE_NAME.search, self._mounted_secrets(service)), None):
-            name, basis = mounted, "the Service's Pods mount it"
+            name, evidence = mounted, "the Service's Pods mount it"
         elif certificate:
             is_kubebuilder = certificate.endswith("serving-cert")
             name = "webhook-server-cert" if is_kubebuilder else certificate
-            basis = f"it should be the secretName of Certificate {certificate}, which is not in the input"
-        return CASource("Secret", name, ca_key(self._named("Secret", name))), basis
+            evidence = f"it should be the secretName of Certificate {certificate}, which is not in the input"
+        return CASource("Secret", name, ca_key(self._named("Secret", name))), evidence
 
     def _mounted_secrets(self, service: str) -> Iterator[str]:
         selectors = [each.at(dict, "spec", "selector") for each in self._named("Service", service)]
@@ -123,7 +121,7 @@ class Authorities:
                             yield name
 
     def _named(self, kind: str, name: str) -> list[Document]:
-        return [each for each in self._documents if (each.group, each.kind, each.name) == ("", kind, name)]
+        return [each for each in self._documents if each.is_kind("", kind) and each.name == name]
 
 
 def ca_key(secrets: Iterable[Document]) -> str:

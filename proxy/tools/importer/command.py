@@ -21,9 +21,9 @@ from proxy.tools.importer.notes import Note, in_order
 from proxy.tools.importer.rules import Catalog
 
 
-class Source(NamedTuple):
+class Inputs(NamedTuple):
     files: list[str]
-    crd_files: list[str]  # Of which only the CRDs count.
+    crd_files: list[str]  # Only their CRDs are used.
     kubeconfig: Path | None
 
     def documents(self) -> list[Document]:
@@ -40,9 +40,9 @@ def _read(files: list[str]) -> list[Document]:
     return [document for name in files for document in read_named(name, warn)]
 
 
-def print_routes(source: Source, destination: Destination) -> None:
+def print_routes(inputs: Inputs, destination: Destination) -> None:
     notes: list[Note] = []
-    with reading(source, destination) as (documents, catalog):
+    with reading(inputs, destination) as (documents, catalog):
         natives = webhooks.find(documents, notes)
         imported = import_webhooks(natives, Authorities(documents, natives).find, destination, catalog)
     print_notes([*notes, *imported.notes])
@@ -51,13 +51,13 @@ def print_routes(source: Source, destination: Destination) -> None:
     if not imported.routes:
         raise CommandError("no webhook can be imported")
     require_room(imported, destination, catalog)
-    print_objects([*imported.grants, *imported.routes])
+    print_objects([*imported.ca_roles, *imported.routes])
     print(outcome(imported), file=sys.stderr)
 
 
 @contextmanager
-def reading(source: Source, destination: Destination) -> Iterator[tuple[list[Document], Catalog]]:
-    """The input, and what is known to exist. What the block finds wrong with the input ends the command."""
+def reading(inputs: Inputs, destination: Destination) -> Iterator[tuple[list[Document], Catalog]]:
+    """Yields the documents, and the resources that are known to exist."""
     policy = Policy([destination.proxy_namespace])
     own = policy.for_namespace(destination.namespace)
     if not own.routed:
@@ -65,7 +65,7 @@ def reading(source: Source, destination: Destination) -> Iterator[tuple[list[Doc
             f"requests in {destination.namespace} are never routed; choose another --namespace"
         )
     try:
-        documents, kubeconfig = source.documents(), source.kubeconfig
+        documents, kubeconfig = inputs.documents(), inputs.kubeconfig
         discovery = discovery_with(_ask_cluster(kubeconfig) if kubeconfig else BUILT_IN, documents)
         yield documents, Catalog(discovery, kubeconfig is not None, policy, own.exclusions)
     except FileError as error:
@@ -93,13 +93,13 @@ def require_room(imported: Imported, destination: Destination, catalog: Catalog)
             f"the webhooks need {len(imported.routes)} routes, and a namespace may have "
             f"{limits.max_routes}; import fewer configurations"
         )
-    if (rules := sum(each.hook.rule_count() for each in imported.entries)) > limits.max_rules:
+    if (rules := sum(each.hook.rule_count() for each in imported.translations)) > limits.max_rules:
         raise CommandError(too_many_rules(rules, limits.max_rules))
 
 
 def outcome(imported: Imported) -> str:
     routes = ", ".join(route["metadata"]["name"] for route in imported.routes) or "no route"
-    return f"imported {len(imported.entries)} of {imported.found} webhooks into: {routes}"
+    return f"imported {len(imported.translations)} of {imported.found} webhooks into: {routes}"
 
 
 def _ask_cluster(kubeconfig: Path) -> Discovery:

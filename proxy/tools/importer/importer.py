@@ -16,7 +16,7 @@ from proxy.routing.route import CONVERSION, CASource, Hook, Issuer
 from proxy.routing.selectors import Selector, selects, spelled, terms_of
 from proxy.tools.importer.backends import CA, Backend, service_of
 from proxy.tools.importer.notes import Note, NotImportableError, listing
-from proxy.tools.importer.routes import Entry, grant_manifests, pack, route_manifest
+from proxy.tools.importer.routes import Translation, ca_role_manifests, pack, route_manifest
 from proxy.tools.importer.rules import Catalog, Narrowing, overlap
 from proxy.tools.importer.webhooks import Native
 from proxy.validation.documents import read_route
@@ -33,15 +33,15 @@ class Destination:
     namespace: str
     labels: Mapping[str, str]
     proxy_namespace: str
-    ca: CASource | Issuer | None  # For every backend, whatever the input says.
+    ca: CASource | Issuer | None  # From a flag. It overrides what the input says.
 
 
 class Imported(NamedTuple):
-    grants: list[dict[str, Any]]
+    ca_roles: list[dict[str, Any]]  # The Roles and RoleBindings that let the proxy read the CAs.
     routes: list[dict[str, Any]]
     notes: list[Note]
     found: int
-    entries: list[Entry]
+    translations: list[Translation]
 
 
 def import_webhooks(
@@ -49,48 +49,53 @@ def import_webhooks(
 ) -> Imported:
     notes: list[Note] = []
     translator = _Translator(destination, catalog, find_ca)
-    entries = []
+    translations = []
     for native in natives:
         try:
-            entries.append(translator.translate(native))
+            translations.append(translator.translate(native))
         except NotImportableError as error:
             notes.append(Note("dropped", str(native), str(error)))
-    entries = _without_rivals(entries, destination.namespace, notes)
+    translations = _without_rivals(translations, destination.namespace, notes)
 
     namespace = destination.namespace
     routes = [
         route_manifest(name, namespace, route[0].backend, [(each.hook.type, each.fields) for each in route])
-        for name, route in pack(entries, catalog).items()
+        for name, route in pack(translations, catalog).items()
     ]
-    sources = [entry.backend.ca for entry in entries if isinstance(entry.backend.ca, CASource)]
-    notes += dict.fromkeys(note for entry in entries for note in entry.notes)
-    if unknown := listing(name for entry in entries for name in entry.unknown):
+    sources = [
+        translation.backend.ca for translation in translations if isinstance(translation.backend.ca, CASource)
+    ]
+    notes += dict.fromkeys(note for translation in translations for note in translation.notes)
+    if unknown := listing(name for translation in translations for name in translation.unknown):
         advice = (
             "kept, but not known to exist and be namespaced; add their CRDs to the input, or --kubeconfig"
         )
         notes.append(Note("check", unknown, advice))
-    grants = grant_manifests(sources, namespace, destination.proxy_namespace)
-    return Imported(grants, routes, notes, len(natives), entries)
+    ca_roles = ca_role_manifests(sources, namespace, destination.proxy_namespace)
+    return Imported(ca_roles, routes, notes, len(natives), translations)
 
 
-def _without_rivals(entries: list[Entry], namespace: str, notes: list[Note]) -> list[Entry]:
-    """Of webhooks that never ran in one namespace, keep the one that names this namespace, or the first."""
-    kept: list[Entry] = []
-    for entry in sorted(entries, key=lambda each: not _is_named(each.by_name, namespace)):
-        rivals = (each for each in kept if _exclude_each_other(entry.by_name, each.by_name))
-        if rival := next((each for each in rivals if overlap(entry.hook, each.hook)), None):
-            reason = f"its namespaceSelector ({spelled(entry.by_name)}) excludes that of {rival.native}"
-            notes.append(Note("dropped", str(entry.native), reason))
+def _without_rivals(translations: list[Translation], namespace: str, notes: list[Note]) -> list[Translation]:
+    """Two webhooks on the same requests may have selectors that keep them in different namespaces.
+
+    Both must not run in this one. The one whose selector accepts its name is kept, or else the first.
+    """
+    kept: list[Translation] = []
+    for translation in sorted(translations, key=lambda each: not _is_named(each.by_name, namespace)):
+        rivals = (each for each in kept if _exclude_each_other(translation.by_name, each.by_name))
+        if rival := next((each for each in rivals if overlap(translation.hook, each.hook)), None):
+            reason = f"its namespaceSelector ({spelled(translation.by_name)}) excludes that of {rival.native}"
+            notes.append(Note("dropped", str(translation.native), reason))
         else:
-            kept.append(entry)
-    return [entry for entry in entries if entry in kept]
+            kept.append(translation)
+    return [translation for translation in translations if translation in kept]
 
 
 class _Translator:
     def __init__(self, destination: Destination, catalog: Catalog, find_ca: FindCA) -> None:
         self._destination, self._catalog, self._find_ca = destination, catalog, find_ca
 
-    def translate(self, native: Native) -> Entry:
+    def translate(self, native: Native) -> Translation:
         """Raises NotImportableError for a webhook that no route could call."""
         namespace = self._destination.namespace
         service = service_of(native.client)
@@ -101,31 +106,33 @@ class _Translator:
         backend = Backend(service.name, 443 if service.port is None else service.port, ca)
         translate = self._converter if native.type == CONVERSION else self._admission
         written = service.path or "/"
-        entry = translate(native, backend, path := native_path(written))
+        translation = translate(native, backend, path := native_path(written))
 
         if path != written:
             cleaned = f"its path {written} became {path}, which is what the API server calls"
-            entry.notes.append(Note("changed", str(native), cleaned))
+            translation.notes.append(Note("changed", str(native), cleaned))
         if native.client.service is None:
-            entry.notes.append(Note("changed", str(native), f"its url became Service {service.name}"))
+            translation.notes.append(Note("changed", str(native), f"its url became Service {service.name}"))
         if service.namespace and service.namespace != namespace:
             moved = (
                 f"it was in namespace {service.namespace}; it must run in {namespace}, "
                 f"with a certificate for {service.name}.{namespace}.svc"
             )
-            entry.notes.append(Note("check", f"Service {service.name}", moved))
+            translation.notes.append(Note("check", f"Service {service.name}", moved))
         if doubt:
-            entry.notes.append(Note("check", f"Service {service.name}", doubt))
-        return entry
+            translation.notes.append(Note("check", f"Service {service.name}", doubt))
+        return translation
 
-    def _converter(self, native: Native, backend: Backend, path: str) -> Entry:
+    def _converter(self, native: Native, backend: Backend, path: str) -> Translation:
         fields = {"crd": native.name, "path": path, **native.settings}
-        entry = Entry(native, backend, fields, self._compiled(native, backend, fields))
-        grant = f"--conversion {native.name}={self._destination.namespace}"
-        entry.notes.append(Note("check", str(native), f"it is called once the administrator sets {grant}"))
-        return entry
+        translation = Translation(native, backend, fields, self._compiled(native, backend, fields))
+        flag = f"--conversion {native.name}={self._destination.namespace}"
+        translation.notes.append(
+            Note("check", str(native), f"it is called once the administrator sets {flag}")
+        )
+        return translation
 
-    def _admission(self, native: Native, backend: Backend, path: str) -> Entry:
+    def _admission(self, native: Native, backend: Backend, path: str) -> Translation:
         if not native.rules:
             raise NotImportableError(
                 "it has no rules; if the operator fills them in as it runs, "
@@ -142,20 +149,24 @@ class _Translator:
             settings["sideEffects"] = "NoneOnDryRun"
             changes.append(f"sideEffects {side_effects} became NoneOnDryRun, so it now receives dry runs")
 
-        entry, narrowing = self._narrowed(native, backend, {"name": native.name, "path": path}, settings)
-        entry.by_name, entry.unknown = by_name, narrowing.unknown
-        entry.notes += (Note("changed", str(native), each) for each in (*changes, *narrowing.changes()))
-        entry.notes += (Note("check", str(native), each) for each in narrowing.cautions())
-        return entry
+        translation, narrowing = self._narrowed(
+            native, backend, {"name": native.name, "path": path}, settings
+        )
+        translation.by_name, translation.unknown = by_name, narrowing.unknown
+        translation.notes += (Note("changed", str(native), each) for each in (*changes, *narrowing.changes()))
+        translation.notes += (Note("check", str(native), each) for each in narrowing.cautions())
+        return translation
 
     def _narrowed(
         self, native: Native, backend: Backend, head: dict[str, Any], settings: dict[str, Any]
-    ) -> tuple[Entry, Narrowing]:
-        """With wildcards expanded, unless they cover more than one route can name."""
+    ) -> tuple[Translation, Narrowing]:
+        """Wildcards are expanded, unless that gives more resources than one route may name."""
         for narrowing in self._narrowings(native):
             fields = {**head, "rules": narrowing.rules, **settings}
             try:
-                return Entry(native, backend, fields, self._compiled(native, backend, fields)), narrowing
+                return Translation(
+                    native, backend, fields, self._compiled(native, backend, fields)
+                ), narrowing
             except NotImportableError as error:
                 failure = error
         raise failure

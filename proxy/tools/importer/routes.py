@@ -20,38 +20,41 @@ RBAC = "rbac.authorization.k8s.io"
 
 
 @dataclass(eq=False)
-class Entry:
-    """One webhook, as it will stand in a route."""
+class Translation:
+    """One native webhook, and what it becomes in a route."""
 
     native: Native
     backend: Backend
     fields: dict[str, Any]
     hook: Hook
-    by_name: Selector = ()  # What its namespaceSelector said of names.
+    by_name: Selector = ()  # The terms of its namespaceSelector that test the namespace's name.
     notes: list[Note] = field(default_factory=list)
     unknown: set[str] = field(default_factory=set)
 
 
-def pack(entries: list[Entry], catalog: Catalog) -> dict[str, list[Entry]]:
-    """One route to a backend, and more only where a limit or the order of mutations demands it."""
-    routes: list[list[Entry]] = []
-    for entry in sorted(entries, key=lambda each: each.hook.type != MUTATING):
-        candidates = routes[-1:] if entry.hook.type == MUTATING else routes
-        if home := next((route for route in candidates if _fits(entry, route, catalog)), None):
-            home.append(entry)
+def pack(translations: list[Translation], catalog: Catalog) -> dict[str, list[Translation]]:
+    """Each backend gets one route, or more if a limit or the order of the mutators requires it."""
+    routes: list[list[Translation]] = []
+    for translation in sorted(translations, key=lambda each: each.hook.type != MUTATING):
+        candidates = routes[-1:] if translation.hook.type == MUTATING else routes
+        if home := next((route for route in candidates if _fits(translation, route, catalog)), None):
+            home.append(translation)
         else:
-            routes.append([entry])
+            routes.append([translation])
     for route in routes:
         _rename_duplicates(route)
     return dict(zip(_names(routes, catalog), routes, strict=True))
 
 
-def _fits(entry: Entry, route: list[Entry], catalog: Catalog) -> bool:
-    hooks = tuple(each.hook for each in (*route, entry))
-    if entry.backend != route[0].backend or sum(h.type == entry.hook.type for h in hooks) > _MAX_PER_LIST:
+def _fits(translation: Translation, route: list[Translation], catalog: Catalog) -> bool:
+    hooks = tuple(each.hook for each in (*route, translation))
+    if (
+        translation.backend != route[0].backend
+        or sum(h.type == translation.hook.type for h in hooks) > _MAX_PER_LIST
+    ):
         return False
     # A route with a converter is not Ready until the administrator opts in, which an install must not await.
-    if catalog.for_tenant and (entry.hook.type == CONVERSION) != (hooks[0].type == CONVERSION):
+    if catalog.for_tenant and (translation.hook.type == CONVERSION) != (hooks[0].type == CONVERSION):
         return False
     try:
         rights_of(Route(Metadata(), hooks=hooks), catalog.policy, catalog.discovery)
@@ -60,8 +63,8 @@ def _fits(entry: Entry, route: list[Entry], catalog: Catalog) -> bool:
     return True
 
 
-def _names(routes: list[list[Entry]], catalog: Catalog) -> list[str]:
-    """Each route takes its Service's name. Routes run in name order, so a number leads where it must."""
+def _names(routes: list[list[Translation]], catalog: Catalog) -> list[str]:
+    """Each route takes its Service's name. Routes run in name order, so they are numbered if they must be."""
     suffixes = {CONVERSION: "-conversion"} if catalog.for_tenant else {}
     services = [route[0].backend.service + suffixes.get(route[0].hook.type, "") for route in routes]
     seen: Counter[str] = Counter()
@@ -75,18 +78,20 @@ def _names(routes: list[list[Entry]], catalog: Catalog) -> list[str]:
     return [f"{position:02}-{service}" for position, service in enumerate(services, start=1)]
 
 
-def _rename_duplicates(route: list[Entry]) -> None:
+def _rename_duplicates(route: list[Translation]) -> None:
     """A native name is unique only within its configuration."""
-    taken = {(entry.hook.type, entry.hook.name) for entry in route}
+    taken = {(translation.hook.type, translation.hook.name) for translation in route}
     seen = set()
-    for entry in route:
-        type_, name = entry.hook.type, entry.hook.name
+    for translation in route:
+        type_, name = translation.hook.type, translation.hook.name
         if (type_, name) in seen:
             stem = name[:248].rstrip(".")
             name = next(f"{stem}-{n}" for n in count(2) if (type_, f"{stem}-{n}") not in taken)
             taken.add((type_, name))
-            entry.fields["name"] = name
-            entry.notes.append(Note("changed", str(entry.native), f'renamed to "{name}", to be unique'))
+            translation.fields["name"] = name
+            translation.notes.append(
+                Note("changed", str(translation.native), f'renamed to "{name}", to be unique')
+            )
         seen.add((type_, name))
 
 
@@ -101,7 +106,7 @@ def route_manifest(
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
 
 
-def grant_manifests(sources: list[CASource], namespace: str, proxy_namespace: str) -> list[dict[str, Any]]:
+def ca_role_manifests(sources: list[CASource], namespace: str, proxy_namespace: str) -> list[dict[str, Any]]:
     """A Role and a RoleBinding for each object, named after it, so that two imports never undo each other."""
     manifests: list[dict[str, Any]] = []
     for kind, name in dict.fromkeys((source.kind.lower(), source.name) for source in sources):

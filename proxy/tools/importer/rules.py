@@ -46,13 +46,13 @@ class Catalog:
 
 
 class Narrowing:
-    """One webhook's rules, with one group to a rule, and an account of each difference."""
+    """One webhook's rules as a route may have them, one group to a rule, and notes on what changed."""
 
     def __init__(self, webhook: Native, catalog: Catalog, *, expand: bool) -> None:
         self._type, self._catalog, self._expand = webhook.type, catalog, expand
         self._changes: defaultdict[str, set[str]] = defaultdict(set)
         self._cautions: defaultdict[str, set[str]] = defaultdict(set)
-        self.unknown: set[str] = set()  # Kept on trust.
+        self.unknown: set[str] = set()  # The resources that were kept although they are not known to exist.
         self.rules = [narrowed for rule in webhook.rules for narrowed in self._narrow(rule)]
 
     def changes(self) -> list[str]:
@@ -73,7 +73,7 @@ class Narrowing:
         if native.scope == "Cluster":
             self._changes[_CLUSTER_SCOPED].update(qualified(*pair) for pair in pairs)
             return
-        # Whoever asks for everything gets all that a tenant may have. A list of names is kept as it is.
+        # A wildcard shrinks to what a tenant may route. A rule that names its resources keeps them.
         sweeping = self._expand and any(ANY in (group, *split(pattern)) for group, pattern in pairs)
         kept: defaultdict[tuple[str, tuple[str, ...]], dict[str, None]] = defaultdict(dict)
         for group, pattern in (each for pair in pairs for each in self._resolve(rule, *pair)):
@@ -163,7 +163,7 @@ class Narrowing:
         if not sweeping and not self._catalog.for_tenant:
             self._cautions[_NEEDS_MORE].add(qualified(group, pattern))
             return rule.operations
-        if not allowed:  # Where it may only create, such as evictions, nothing else ever happens.
+        if not allowed:  # A partial loss needs no note: evictions, for example, are only ever created.
             self._changes[_BEYOND_ADMIN].add(qualified(group, pattern))
         return allowed
 

@@ -30,7 +30,7 @@ def to_update(served: Served, stored: Manifest) -> Manifest:
 
 
 def to_create(served: Served, stored: Manifest) -> Manifest:
-    """Without what the cluster added. It would refuse that before it asks a validating webhook."""
+    """The object without the fields that the cluster added, which it refuses in a new object."""
     body: Manifest = wire.read(Manifest, wire.encode(to_update(served, stored)))  # A deep copy.
     _drop(body["metadata"], *_SET_ON_CREATE)
     if "status" in served.subresources:

@@ -18,7 +18,7 @@ from proxy.runtime.errors import CommandError
 from proxy.tools.scan.client import Client
 from proxy.tools.scan.plan import Plan, note_unknown, plan_for
 from proxy.tools.scan.replay import Replay
-from proxy.tools.scan.report import Report
+from proxy.tools.scan.report import ScanReport
 
 
 class Options(NamedTuple):
@@ -35,7 +35,7 @@ class Listed(NamedTuple):
     unready: str  # Why it is not Ready, if it is not.
 
 
-async def scan(options: Options) -> Report:
+async def scan(options: Options) -> ScanReport:
     """Raises CommandError if it cannot begin. What goes wrong later is in the report."""
     try:
         async with connect(options.kubeconfig, options.context) as api:
@@ -44,7 +44,7 @@ async def scan(options: Options) -> Report:
         raise CommandError(error) from None
 
 
-async def scan_with(api: API, options: Options) -> Report:
+async def scan_with(api: API, options: Options) -> ScanReport:
     discovery = DiscoveryReader(api)
     await discovery.refresh()
     if not discovery.current.get(names.GROUP, names.VERSION, names.PLURAL):
@@ -57,7 +57,7 @@ async def scan_with(api: API, options: Options) -> Report:
         await _require_namespace(api, client.namespace)
 
     hooks = [hook for route in routes.values() for hook in route.hooks]
-    report = Report(client.namespace, len(hooks))
+    report = ScanReport(client.namespace, len(hooks))
     unready = {name for name, route in routes.items() if route.unready}
     for name in unready:
         report.skip_route(name, "RouteNotReady", routes[name].unready)
@@ -71,13 +71,13 @@ async def scan_with(api: API, options: Options) -> Report:
 
 
 async def _require_namespace(api: API, name: str) -> None:
-    """A list in a namespace that does not exist is empty, so a slip of the pen would pass."""
-    with suppress(APIError):  # Who may not read it has rights inside it, so it exists.
+    """A list in a namespace that does not exist is empty, so a misspelt name would pass the scan."""
+    with suppress(APIError):  # A user who may list its routes, but not read it, has a RoleBinding in it.
         if await api.find(f"/api/v1/namespaces/{name}", Object) is None:
             raise CommandError(f"there is no namespace {name}")
 
 
-async def _replay(client: Client, plan: Plan, unready: set[str], report: Report) -> None:
+async def _replay(client: Client, plan: Plan, unready: set[str], report: ScanReport) -> None:
     columns = (TextColumn("Scanning"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     shown = sys.stderr.isatty()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as progress:
@@ -97,7 +97,7 @@ async def _count(client: Client, plan: Plan) -> int:
     return count
 
 
-def _note_changes(before: dict[str, Listed], after: dict[str, Listed], report: Report) -> None:
+def _note_changes(before: dict[str, Listed], after: dict[str, Listed], report: ScanReport) -> None:
     def states(routes: dict[str, Listed]) -> set[tuple[str, object]]:
         return {(name, (route.version, not route.unready)) for name, route in routes.items()}
 

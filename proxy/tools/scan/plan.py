@@ -8,7 +8,7 @@ from proxy.model.names import ANY, listed
 from proxy.routing.exclusions import EVENT_GROUPS, Exclusions
 from proxy.routing.route import Hook
 from proxy.routing.rules import Rule, split
-from proxy.tools.scan.report import NOT_REPLAYABLE, Report, Subject
+from proxy.tools.scan.report import NOT_REPLAYABLE, ScanReport, Subject
 
 # Only these two carry a field manager, by which the proxy knows a scan.
 REPLAYED = ("CREATE", "UPDATE")
@@ -20,7 +20,7 @@ _NEVER_ROUTED = Exclusions()
 Plan = dict[Served, dict[str, list[Hook]]]
 
 
-def plan_for(hooks: Iterable[Hook], discovery: Discovery, report: Report) -> Plan:
+def plan_for(hooks: Iterable[Hook], discovery: Discovery, report: ScanReport) -> Plan:
     """Whatever a rule names is either in the plan, or in the report as not checked."""
     plan: Plan = {}
     for hook in hooks:
@@ -37,7 +37,7 @@ def plan_for(hooks: Iterable[Hook], discovery: Discovery, report: Report) -> Pla
     return plan
 
 
-def note_unknown(hooks: Iterable[Hook], unknown: Iterable[tuple[str, str]], report: Report) -> None:
+def note_unknown(hooks: Iterable[Hook], unknown: Iterable[tuple[str, str]], report: ScanReport) -> None:
     """A group and version whose resources are unknown may hold objects that a rule names."""
     for hook, (group, version) in product(hooks, unknown):
         if any(listed(group, rule.groups) and listed(version, rule.versions) for rule in hook.rules):
@@ -46,7 +46,9 @@ def note_unknown(hooks: Iterable[Hook], unknown: Iterable[tuple[str, str]], repo
                 report.skip(hook, Subject(qualified(group, ANY), operation), "ListFailed", cause)
 
 
-def _replays(hook: Hook, rule: Rule, discovery: Discovery, report: Report) -> Iterator[tuple[Served, str]]:
+def _replays(
+    hook: Hook, rule: Rule, discovery: Discovery, report: ScanReport
+) -> Iterator[tuple[Served, str]]:
     def cannot(resource: str, operations: Iterable[str], cause: str) -> None:
         for group in rule.groups:
             for operation in operations:

@@ -22,7 +22,7 @@ from proxy.routing.route import Fault, Hook
 from proxy.routing.selectors import selects
 from proxy.tools.scan.bodies import Manifest, to_create, to_update
 from proxy.tools.scan.client import Client, Reply, is_fatal
-from proxy.tools.scan.report import WOULD_DENY, WOULD_PATCH, Report, Subject, redact
+from proxy.tools.scan.report import WOULD_DENY, WOULD_PATCH, ScanReport, Subject, redact
 
 # Enough for the default rate with a backend that takes 80 ms, and a small part of a namespace's `maxCalls`.
 _IN_FLIGHT = 8
@@ -50,7 +50,7 @@ class Replay:
         served: Served,
         hooks: dict[str, list[Hook]],
         unready: Container[str],
-        report: Report,
+        report: ScanReport,
     ) -> None:
         self._client, self._served, self._hooks = client, served, hooks
         self._unready, self._report = unready, report

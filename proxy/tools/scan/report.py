@@ -13,7 +13,7 @@ from proxy.routing.route import Hook
 PASSED, DENIED, FAILED, INCOMPLETE = 0, 1, 2, 3  # Exit statuses. 2 is also argparse's.
 
 WOULD_DENY, WOULD_PATCH = "WouldDeny", "WouldPatch"
-# No right and no second try would help with this, so it alone does not make a scan incomplete.
+# A scan can never check these, so they are the only gaps that leave it complete.
 NOT_REPLAYABLE = "NotReplayable"
 _NAMES_SHOWN = 5  # For one cause. A line stays readable, and JSON has them all.
 REDACTED = "[redacted]"
@@ -22,14 +22,14 @@ _RUN = 8
 
 
 class Subject(NamedTuple):
-    """What an entry is about. An empty field means all."""
+    """What a row is about. An empty field means all."""
 
     resource: str = ""
     operation: str = ""
     name: str = ""
 
 
-class _Entry(NamedTuple):
+class _Row(NamedTuple):
     """A finding or a gap, in the order of the output. The operations that gave it are kept beside it."""
 
     resource: str
@@ -47,14 +47,14 @@ class _Entry(NamedTuple):
         return f"route {self.route}" if self.route else ""
 
 
-_Entries = dict[_Entry, set[str]]
+_Rows = dict[_Row, set[str]]
 
 
-class Report:
+class ScanReport:
     def __init__(self, namespace: str, webhooks: int) -> None:
         self._namespace, self._webhooks = namespace, webhooks
-        self._findings: _Entries = {}
-        self._gaps: _Entries = {}
+        self._findings: _Rows = {}
+        self._gaps: _Rows = {}
         self._objects: set[tuple[str, str]] = set()
 
     def count(self, resource: str, name: str) -> None:
@@ -62,14 +62,14 @@ class Report:
         self._objects.add((resource, name))
 
     def find(self, hook: Hook, subject: Subject, reason: str, message: str, paths: tuple[str, ...]) -> None:
-        self._findings.setdefault(_entry(hook, subject, reason, message, paths), set()).add(subject.operation)
+        self._findings.setdefault(_row(hook, subject, reason, message, paths), set()).add(subject.operation)
 
     def skip(self, hook: Hook, subject: Subject, reason: str, message: str) -> None:
-        self._gaps.setdefault(_entry(hook, subject, reason, message, ()), set()).add(subject.operation)
+        self._gaps.setdefault(_row(hook, subject, reason, message, ()), set()).add(subject.operation)
 
     def skip_route(self, route: str, reason: str, message: str) -> None:
         """Without a name, this is about every route."""
-        self._gaps[_Entry("", "", route, "", "", reason, message)] = set()
+        self._gaps[_Row("", "", route, "", "", reason, message)] = set()
 
     def is_complete(self) -> bool:
         return all(gap.reason == NOT_REPLAYABLE for gap in self._gaps)
@@ -82,19 +82,19 @@ class Report:
     def summary(self) -> dict[str, int]:
         """Each object counts once, under the worst that is known of it."""
         states = dict.fromkeys(self._objects, "passed")
-        for state, entries in (
+        for state, rows in (
             ("wouldPatch", [each for each in self._findings if each.reason == WOULD_PATCH]),
             ("notChecked", [each for each in self._gaps if each.name]),
             ("wouldDeny", [each for each in self._findings if each.reason == WOULD_DENY]),
         ):
-            states.update(((each.resource, each.name), state) for each in entries)
+            states.update(((each.resource, each.name), state) for each in rows)
         counts = Counter(states.values())
         order = ("wouldDeny", "wouldPatch", "notChecked", "passed")
         return {"objects": len(states), **{state: counts[state] for state in order}}
 
     def as_json(self) -> dict[str, Any]:
-        def listed(entries: _Entries) -> list[dict[str, Any]]:
-            return [each._asdict() | {"operations": sorted(entries[each] - {""})} for each in sorted(entries)]
+        def listed(rows: _Rows) -> list[dict[str, Any]]:
+            return [each._asdict() | {"operations": sorted(rows[each] - {""})} for each in sorted(rows)]
 
         return {
             "namespace": self._namespace,
@@ -108,7 +108,7 @@ class Report:
         for each, operations in sorted(self._findings.items()):
             label = "would deny" if each.reason == WOULD_DENY else "would patch"
             yield _line(label, each, [each.name], operations, each.message or ", ".join(each.paths))
-        alike: dict[tuple[_Entry, frozenset[str]], list[str]] = {}
+        alike: dict[tuple[_Row, frozenset[str]], list[str]] = {}
         for each, operations in sorted(self._gaps.items()):
             alike.setdefault((each._replace(name=""), frozenset(operations)), []).append(each.name)
         for (each, shared), names in alike.items():
@@ -125,19 +125,17 @@ class Report:
         return counts if self.is_complete() else f"{counts} The scan is incomplete."
 
 
-def _entry(hook: Hook, subject: Subject, reason: str, message: str, paths: tuple[str, ...]) -> _Entry:
+def _row(hook: Hook, subject: Subject, reason: str, message: str, paths: tuple[str, ...]) -> _Row:
     route = hook.route.metadata.name
-    return _Entry(subject.resource, subject.name, route, hook.type, hook.name, reason, message, paths)
+    return _Row(subject.resource, subject.name, route, hook.type, hook.name, reason, message, paths)
 
 
-def _line(label: str, entry: _Entry, names: list[str], operations: set[str], message: str) -> str:
-    objects = ", ".join(
-        f"{entry.resource}/{name}" if name else entry.resource for name in names[:_NAMES_SHOWN]
-    )
+def _line(label: str, row: _Row, names: list[str], operations: set[str], message: str) -> str:
+    objects = ", ".join(f"{row.resource}/{name}" if name else row.resource for name in names[:_NAMES_SHOWN])
     if len(names) > _NAMES_SHOWN:
         objects += f" and {len(names) - _NAMES_SHOWN} more"
     subject = f"{objects} ({', '.join(sorted(operations))})" if objects else ""
-    return one_line(": ".join(filter(None, (label, subject, entry.source(), message))))
+    return one_line(": ".join(filter(None, (label, subject, row.source(), message))))
 
 
 def redact(message: str, data: Mapping[str, str]) -> str:

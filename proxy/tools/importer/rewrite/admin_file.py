@@ -14,7 +14,6 @@ from proxy.routing.builtin import BUILT_IN
 from proxy.tools.importer.admin import READ, WRITE, is_custom
 from proxy.tools.importer.notes import listing
 from proxy.tools.importer.rewrite.conversion import points_at_proxy
-from proxy.tools.importer.rewrite.objects import subject
 from proxy.tools.importer.rewrite.permissions import Permission, as_rules
 from proxy.tools.importer.routes import RBAC, binding_manifest, role_manifest
 from proxy.tools.importer.rules import Catalog
@@ -149,7 +148,8 @@ class AdminFile(NamedTuple):
             yield f"These are cluster-scoped, so nobody is given a right on them: {listing(unused)}"
         if self.objects:
             yield ""
-            yield f"It creates or replaces, in {self.namespace}: {listing(map(subject, self.objects))}"
+            subjects = listing(each.subject for each in self.objects)
+            yield f"It creates or replaces, in {self.namespace}: {subjects}"
             yield from _cautions(qualified(e.group, BUILT_IN.plural(e.group, e.kind)) for e in self.objects)
         for role in self.roles:
             yield from self._granted(role)

@@ -10,13 +10,12 @@ from proxy.tools.importer.admin import is_custom
 from proxy.tools.importer.backends import CERT_MANAGER
 from proxy.tools.importer.importer import Destination
 from proxy.tools.importer.notes import Note, listing
-from proxy.tools.importer.rewrite.objects import is_kind, subject
 from proxy.tools.importer.rewrite.permissions import WEBHOOK_CONFIGURATIONS, Access
 from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, workloads_in
-from proxy.tools.importer.routes import Entry
+from proxy.tools.importer.routes import Translation
 
 _WATCH_SETTING = re.compile(r"watch.*namespace|^-+namespaces?$|namespaces?.to.watch", re.IGNORECASE)
-# Written before a backend can answer. Its own Pods are admitted by self-recovery.
+# These must be written before a backend can answer. Pods are missing, since self-recovery admits them.
 _NEEDED_TO_START = {
     ("", "secrets"),
     ("apps", "deployments"),
@@ -26,7 +25,10 @@ _NEEDED_TO_START = {
 
 
 def advice(
-    documents: list[Document], entries: list[Entry], access: Mapping[str, Access], destination: Destination
+    documents: list[Document],
+    translations: list[Translation],
+    access: Mapping[str, Access],
+    destination: Destination,
 ) -> Iterator[Note]:
     for workload in workloads_in(documents):
         if workload.account in access and not certgen_secret(workload):
@@ -34,12 +36,12 @@ def advice(
                 yield Note("check", str(workload), message)
     for each in documents:
         restricts = "ingress" in each.at(dict, "spec") or "Ingress" in each.at(list, "spec", "policyTypes")
-        if entries and restricts and is_kind(each, "networking.k8s.io", "NetworkPolicy"):
+        if translations and restricts and each.is_kind("networking.k8s.io", "NetworkPolicy"):
             message = f"webhook calls now come from namespace {destination.proxy_namespace}; let them in"
-            yield Note("check", subject(each), message)
-    for entry in entries:
-        for message in _for_webhook(entry, documents, access):
-            yield Note("check", str(entry.native), message)
+            yield Note("check", each.subject, message)
+    for translation in translations:
+        for message in _for_webhook(translation, documents, access):
+            yield Note("check", str(translation.native), message)
 
 
 def unknown_kinds(documents: list[Document], discovery: Discovery) -> Iterator[Note]:
@@ -51,13 +53,15 @@ def unknown_kinds(documents: list[Document], discovery: Discovery) -> Iterator[N
             yield Note("check", f"{each.kind}.{each.group}", message)
 
 
-def _for_webhook(entry: Entry, documents: list[Document], access: Mapping[str, Access]) -> Iterator[str]:
-    if blocked := _blocked_at_start(entry):
+def _for_webhook(
+    translation: Translation, documents: list[Document], access: Mapping[str, Access]
+) -> Iterator[str]:
+    if blocked := _blocked_at_start(translation):
         yield (
             f"while its backend is down it refuses writes of {blocked}, now also the operator's own; "
             "exempt those with an objectSelector"
         )
-    if (service := entry.native.client.service) and not service.path:
+    if (service := translation.native.client.service) and not service.path:
         accounts = (each.account for each in behind(service.name, documents))
         if any(access[each].managed_webhooks for each in accounts if each in access):
             yield "it has no path; if the operator fills that in as it runs, set it in the route"
@@ -79,9 +83,11 @@ def _for_workload(workload: Workload, access: Access, namespace: str) -> Iterato
         yield f"it loses its rights on these, so switch off what needs them: {listing(lost)}"
 
 
-def _blocked_at_start(entry: Entry) -> str:
-    fields = entry.fields
+def _blocked_at_start(translation: Translation) -> str:
+    fields = translation.fields
     if fields.get("failurePolicy", "Fail") != "Fail" or fields.keys() & {"objectSelector", "matchConditions"}:
         return ""
-    named = {(group, each) for rule in entry.hook.rules for group in rule.groups for each in rule.resources}
+    named = {
+        (group, each) for rule in translation.hook.rules for group in rule.groups for each in rule.resources
+    }
     return listing(qualified(*pair) for pair in named & _NEEDED_TO_START)

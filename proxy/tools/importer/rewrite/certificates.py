@@ -13,7 +13,6 @@ from proxy.model import names
 from proxy.routing.route import ISSUED, CASource
 from proxy.tools.importer.backends import CA, CERT_MANAGER, Authorities, annotated, ca_key
 from proxy.tools.importer.notes import Note
-from proxy.tools.importer.rewrite.objects import is_kind, subject
 from proxy.tools.importer.rewrite.permissions import Access
 from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, is_workload, workloads_in
 from proxy.tools.importer.webhooks import Native
@@ -26,8 +25,8 @@ _FOR_WEBHOOKS = re.compile("webhook|admission|serving")
 _FOR_OTHERS = re.compile(r"metrics|client|\bca(certs?)?\b")
 
 
-class Trust:
-    """Tries the evidence in the stream, strongest first."""
+class CAFinder:
+    """Finds each webhook's CA in a whole install stream. It tries the strongest evidence first."""
 
     def __init__(
         self, documents: list[Document], webhooks: list[Native], access: Mapping[str, Access], *, moved: bool
@@ -35,7 +34,7 @@ class Trust:
         self._documents, self._access, self._moved = documents, access, moved
         self._authorities = Authorities(documents, webhooks)
         self._workloads = workloads_in(documents)
-        self._secrets = {each.name: each for each in documents if is_kind(each, "", "Secret")}
+        self._secrets = {each.name: each for each in documents if each.is_kind("", "Secret")}
 
     def find(self, webhook: Native, service: str) -> tuple[CA, str | None]:
         """The CA, and what the tenant should check about it."""
@@ -50,11 +49,14 @@ class Trust:
             return stated, doubt
         if source := self._from_platform(service) or self._from_job(service, mounted):
             return source, None
-        # Whoever expects cert-manager makes no certificate, even if the Certificate is missing.
+        # An operator that asks cert-manager for the CA makes none itself, even if its Certificate is missing.
         expects = annotated(webhook, "inject-ca-from")
-        for source, basis in () if expects else self._from_operator(service, backends, mounted):
+        for source, evidence in () if expects else self._from_operator(service, backends, mounted):
             named = f"key {source.key} of {source.kind} {source.name}"
-            return source, f"the operator seems to make its own certificate, in {named} ({basis}); {_CHECK}"
+            return (
+                source,
+                f"the operator seems to make its own certificate, in {named} ({evidence}); {_CHECK}",
+            )
         if mounted:
             return ISSUED, f"nothing in the input makes Secret {mounted}, so the proxy issues its certificate"
         return self._authorities.find(webhook, service)
@@ -64,7 +66,7 @@ class Trust:
         for each in self._documents:
             annotations = each.at(dict, "metadata", "annotations")
             asks = any(key.endswith(".openshift.io/serving-cert-secret-name") for key in annotations)
-            if asks and is_kind(each, "", "Service") and each.name == service:
+            if asks and each.is_kind("", "Service") and each.name == service:
                 return CASource("ConfigMap", "openshift-service-ca.crt", "service-ca.crt")
         return None
 
@@ -151,13 +153,13 @@ def with_issued_certificates(
         _remounted(Workload(each), replaced, notes) if is_workload(each) else each for each in documents
     ]
     makers = _with_their_issuers([each for each in documents if _secret_made_by(each) in replaced], documents)
-    notes += (Note("dropped", subject(each), "the proxy issues the webhook's certificate") for each in makers)
+    notes += (Note("dropped", each.subject, "the proxy issues the webhook's certificate") for each in makers)
     return [each for each in documents if each not in makers]
 
 
 def _with_their_issuers(makers: list[Document], documents: list[Document]) -> list[Document]:
     """Adds the chain of Issuers and CA Certificates behind them, as far as nothing else needs it."""
-    for _ in makers:  # Which grows, so each link gets a turn.
+    for _ in makers:  # The list grows meanwhile, so the loop follows the chain to its end.
         rest = [each for each in documents if each not in makers]
         unneeded = {need for each in makers for need in _needs(each)} - {n for e in rest for n in _needs(e)}
         makers += [
@@ -170,10 +172,10 @@ def _with_their_issuers(makers: list[Document], documents: list[Document]) -> li
 
 
 def _needs(document: Document) -> Iterator[tuple[str, str]]:
-    if is_kind(document, CERT_MANAGER, "Certificate"):
+    if document.is_kind(CERT_MANAGER, "Certificate"):
         issuer = document.at(str, "spec", "issuerRef", "kind") or "Issuer"
         yield issuer, document.at(str, "spec", "issuerRef", "name")
-    elif is_kind(document, CERT_MANAGER, "Issuer"):
+    elif document.is_kind(CERT_MANAGER, "Issuer"):
         yield "Secret", document.at(str, "spec", "ca", "secretName")
     elif is_workload(document):
         for volume in Workload(document).spec.volumes or ():
@@ -181,7 +183,7 @@ def _needs(document: Document) -> Iterator[tuple[str, str]]:
 
 
 def _secret_made_by(document: Document) -> str | None:
-    if is_kind(document, CERT_MANAGER, "Certificate"):
+    if document.is_kind(CERT_MANAGER, "Certificate"):
         return document.at(str, "spec", "secretName")
     return certgen_secret(Workload(document)) if is_workload(document) else None
 

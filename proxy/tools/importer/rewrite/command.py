@@ -17,7 +17,7 @@ from proxy.routing.route import ISSUED, Route
 from proxy.runtime.errors import CommandError
 from proxy.tools.importer import webhooks
 from proxy.tools.importer.backends import service_of
-from proxy.tools.importer.command import Source, outcome, print_notes, print_objects, reading, require_room
+from proxy.tools.importer.command import Inputs, outcome, print_notes, print_objects, reading, require_room
 from proxy.tools.importer.importer import Destination, Imported, import_webhooks
 from proxy.tools.importer.notes import Note, NotImportableError, listing
 from proxy.tools.importer.rewrite.admin_file import (
@@ -28,10 +28,9 @@ from proxy.tools.importer.rewrite.admin_file import (
     tenant_permissions,
 )
 from proxy.tools.importer.rewrite.advice import advice, unknown_kinds
-from proxy.tools.importer.rewrite.certificates import Trust, with_issued_certificates
+from proxy.tools.importer.rewrite.certificates import CAFinder, with_issued_certificates
 from proxy.tools.importer.rewrite.conversion import converted_by_proxy
 from proxy.tools.importer.rewrite.exemption import exempt_backend, labels_of
-from proxy.tools.importer.rewrite.objects import is_hook, namespace_of, subject
 from proxy.tools.importer.rewrite.placement import Placement
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.rewrite.roles import Roles, is_rbac
@@ -42,7 +41,7 @@ from proxy.validation.rights import rights_of
 
 
 def print_stream(
-    source: Source,
+    inputs: Inputs,
     destination: Destination,
     admin_output: Path | None,
     tenants: list[tuple[str, str]],
@@ -51,11 +50,11 @@ def print_stream(
     """`tenants` are the kinds and names of those who apply the stream, if they are known."""
     namespace = destination.namespace
     subjects = [Subject(kind, name, namespace if kind == "ServiceAccount" else "") for kind, name in tenants]
-    with reading(source, destination) as (documents, catalog):
+    with reading(inputs, destination) as (documents, catalog):
         if not documents:
             raise CommandError("the input holds no objects")
-        inputs = {*source.files, *source.crd_files, *(each.file for each in documents)}
-        if admin_output and os.path.realpath(admin_output) in map(os.path.realpath, inputs):
+        files = {*inputs.files, *inputs.crd_files, *(each.file for each in documents)}
+        if admin_output and os.path.realpath(admin_output) in map(os.path.realpath, files):
             raise CommandError(f"{admin_output} is also an input; choose another --admin-output")
         defined = frozenset(each.group for each in served_by(documents))
         catalog = replace(catalog, for_tenant=True, defined_groups=defined)
@@ -118,20 +117,20 @@ def rewrite(
 
     configurations = [move.rewritten(each, notes) for each in documents if is_configuration(each)]
     empty = (each for each in configurations if not each.at(list, "webhooks"))
-    notes += (Note("dropped", subject(each), "it has no webhooks") for each in empty)
+    notes += (Note("dropped", each.subject, "it has no webhooks") for each in empty)
     natives = webhooks.find([*configurations, *placed.definitions], notes)
     homes = [labels_of(each, documents) for each in backends]
     for native in natives:
         exempt_backend(native, homes, objects, notes)
         if (service := native.client.service) and service.namespace in move.left:
             service.namespace = namespace
-    trust = Trust(objects, natives, roles.access, moved=bool(backends - {namespace}))
-    imported = import_webhooks(natives, trust.find, destination, catalog)
-    entries = imported.entries
-    issued = {each.backend.service for each in entries if each.backend.ca is ISSUED}
+    finder = CAFinder(objects, natives, roles.access, moved=bool(backends - {namespace}))
+    imported = import_webhooks(natives, finder.find, destination, catalog)
+    translations = imported.translations
+    issued = {each.backend.service for each in translations if each.backend.ca is ISSUED}
     objects = with_issued_certificates(objects, issued, notes)
 
-    routes = (Route(Metadata(), hooks=(each.hook,)) for each in entries)
+    routes = (Route(Metadata(), hooks=(each.hook,)) for each in translations)
     rights = [right for route in routes for right in rights_of(route, catalog.policy, catalog.discovery)]
     added = [
         AddedRole(role_name(namespace, permissions), tenants, permissions, purpose, aggregate)
@@ -144,7 +143,7 @@ def rewrite(
         placed.administrator,
         [*added, *roles.added],
     )
-    notes += [*imported.notes, *advice(objects, entries, roles.access, destination)]
+    notes += [*imported.notes, *advice(objects, translations, roles.access, destination)]
     notes += unknown_kinds(objects, catalog.discovery)
     if added and not (tenants or aggregate):
         resources = listing(
@@ -153,7 +152,7 @@ def rewrite(
         advised = "the administrator's file gives nobody your rights on these; name yourself with --tenant"
         notes.append(Note("check", resources, advised))
     # Rights come before the Pods that use them, and routes after all that they could refuse.
-    tenant = [*roles.manifests, *(each.body for each in objects), *imported.grants, *imported.routes]
+    tenant = [*roles.manifests, *(each.body for each in objects), *imported.ca_roles, *imported.routes]
     return Rewritten(tenant, admin_file, imported, notes)
 
 
@@ -161,9 +160,9 @@ def _latest(documents: list[Document], notes: list[Note]) -> list[Document]:
     """Of an object that appears twice the later one counts, as with `kubectl apply`."""
     latest: dict[object, Document] = {}
     for position, each in enumerate(documents):
-        key = (each.group, each.kind, namespace_of(each), each.name or position, is_hook(each))
+        key = (each.group, each.kind, each.namespace, each.name or position, each.is_helm_hook)
         if key in latest and latest[key].body != each.body:
-            notes.append(Note("dropped", subject(each), f"its first definition gives way to {each}"))
+            notes.append(Note("dropped", each.subject, f"its first definition gives way to {each}"))
         latest[key] = each
     return list(latest.values())
 

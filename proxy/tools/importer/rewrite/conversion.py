@@ -13,7 +13,6 @@ from proxy.tools.importer import webhooks
 from proxy.tools.importer.backends import service_of
 from proxy.tools.importer.importer import Destination
 from proxy.tools.importer.notes import Note, NotImportableError
-from proxy.tools.importer.rewrite.objects import subject, with_value, without_annotations
 
 # What `release` restores, on a CRD that points at the proxy.
 _PREVIOUS = f"{names.GROUP}/previous-conversion"
@@ -21,7 +20,7 @@ _CA_INJECTION = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-ca
 
 
 def converted_by_proxy(definition: Document, destination: Destination, notes: list[Note]) -> Document:
-    definition = without_annotations(definition, *_CA_INJECTION)
+    definition = definition.without_annotations(*_CA_INJECTION)
     native = next(iter(webhooks.find([definition], [])), None)
     if native is None:
         return definition
@@ -29,7 +28,7 @@ def converted_by_proxy(definition: Document, destination: Destination, notes: li
         service = service_of(native.client)
     except NotImportableError:
         notes.append(
-            Note("check", subject(definition), "it keeps its own conversion webhook, which is no Service")
+            Note("check", definition.subject, "it keeps its own conversion webhook, which is no Service")
         )
         return definition
     if (service.name, service.namespace) == (names.PROXY, destination.proxy_namespace):
@@ -42,9 +41,9 @@ def converted_by_proxy(definition: Document, destination: Destination, notes: li
         "strategy": "Webhook",
         "webhook": {"clientConfig": proxy, "conversionReviewVersions": ["v1"]},
     }
-    notes.append(Note("changed", subject(definition), "its conversion webhook is now the proxy"))
-    definition = with_value(definition, previous, "metadata", "annotations", _PREVIOUS)
-    return with_value(definition, conversion, "spec", "conversion")
+    notes.append(Note("changed", definition.subject, "its conversion webhook is now the proxy"))
+    definition = definition.with_value(previous, "metadata", "annotations", _PREVIOUS)
+    return definition.with_value(conversion, "spec", "conversion")
 
 
 def points_at_proxy(definition: Document) -> bool:

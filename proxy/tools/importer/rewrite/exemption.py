@@ -1,7 +1,8 @@
 """Keeping a webhook off its own backend, as its `namespaceSelector` did.
 
 The backend now lives among the objects that it reviews. While it is down, a `Fail` webhook would refuse the
-very writes that bring it back. Self-recovery admits its Pods. This admits what makes and feeds them.
+very writes that bring it back. Self-recovery admits its Pods. A match condition exempts its workload and its
+certificate's Secret.
 """
 
 import json
@@ -13,14 +14,13 @@ from proxy.routing.selectors import selects
 from proxy.tools.importer.importer import split_selector
 from proxy.tools.importer.notes import Note, NotImportableError, listing
 from proxy.tools.importer.rewrite.certificates import serving_secret
-from proxy.tools.importer.rewrite.objects import is_kind
 from proxy.tools.importer.rewrite.workloads import behind
 from proxy.tools.importer.webhooks import Native
 
 
 def labels_of(namespace: str, documents: list[Document]) -> dict[str, str]:
-    """As the stream gives them."""
-    own = (each for each in documents if is_kind(each, "", "Namespace") and each.name == namespace)
+    """The labels that the stream gives a namespace."""
+    own = (each for each in documents if each.is_kind("", "Namespace") and each.name == namespace)
     labels = {key: str(value) for each in own for key, value in each.at(dict, "metadata", "labels").items()}
     return labels | {NAME_LABEL: namespace}
 

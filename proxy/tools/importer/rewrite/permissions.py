@@ -13,7 +13,7 @@ from proxy.routing.rules import split
 from proxy.tools.importer.admin import READ, WRITE, admin_may, is_custom
 from proxy.tools.importer.notes import listing
 
-# RBAC knows these of every resource, and discovery of none.
+# A role may name this subresource of any resource, although discovery never lists it.
 _FINALIZERS = "finalizers"
 # Whoever runs Pods in a namespace holds its ServiceAccounts' rights. These would lift the tenant's limits.
 # `use` is for OpenShift's SecurityContextConstraints, which are cluster-scoped, yet granted by a Role.
@@ -55,13 +55,13 @@ class Permission(NamedTuple):
 
 
 class Confined:
-    """One role's rules within a namespace, and an account of each difference."""
+    """One role's rules, reduced to what has a place in one namespace, and notes on what changed."""
 
     def __init__(self, rules: Iterable[PolicyRule], discovery: Discovery) -> None:
         self._discovery = discovery
         self._changes: defaultdict[str, set[str]] = defaultdict(set)
         self.kept: set[Permission] = set()
-        self.lost: set[Permission] = set()  # On what is cluster-scoped.
+        self.lost: set[Permission] = set()  # Those on cluster-scoped resources.
         for rule in rules:
             if rule.urls:
                 self._changes["removed what is no resource"].update(rule.urls)
@@ -155,7 +155,7 @@ class Access(Struct):
     """What becomes of a ServiceAccount's rights, which says much about the workloads that run as it."""
 
     kept: set[Permission] = field(default_factory=set)
-    lost: set[Permission] = field(default_factory=set)  # On what is cluster-scoped.
+    lost: set[Permission] = field(default_factory=set)  # Those on cluster-scoped resources.
     was_cluster_wide: bool = False
     is_editor: bool = False  # Bound to the built-in `edit` or `admin`, whose rights are not in `kept`.
 

@@ -9,13 +9,6 @@ from proxy.routing.builtin import BUILT_IN_GROUPS
 from proxy.tools.importer.admin import admin_may, is_custom
 from proxy.tools.importer.backends import CERT_MANAGER
 from proxy.tools.importer.notes import Note, listing
-from proxy.tools.importer.rewrite.objects import (
-    is_kind,
-    namespace_of,
-    subject,
-    with_value,
-    without_annotations,
-)
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.rewrite.workloads import Workload, is_workload
 from proxy.tools.importer.rules import Catalog
@@ -54,7 +47,7 @@ class Placement:
     ) -> None:
         self._move, self._catalog, self._notes = move, catalog, notes
         self._namespaced = {(each.group, each.kind): each.namespaced for each in catalog.discovery.served}
-        self._issuers = {each.name for each in documents if is_kind(each, CERT_MANAGER, "ClusterIssuer")}
+        self._issuers = {each.name for each in documents if each.is_kind(CERT_MANAGER, "ClusterIssuer")}
         self._priorities = {each.name for each in documents if each.kind == "PriorityClass"}
         self.definitions: list[Document] = []
         self.tenant: list[Document] = []
@@ -67,28 +60,28 @@ class Placement:
         document = replace(document, body={k: v for k, v in document.body.items() if k != "status"})
         metadata = document.at(dict, "metadata")
         kept = {key: value for key, value in metadata.items() if key not in _SET_BY_THE_SERVER}
-        document = with_value(document, kept, "metadata")
+        document = document.with_value(kept, "metadata")
         if is_definition(document):
-            document = with_value(document, None, "metadata", "namespace")
-            self.definitions.append(without_annotations(document, *_BOOKKEEPING))
-        elif is_kind(document, "", "Namespace"):
+            document = document.with_value(None, "metadata", "namespace")
+            self.definitions.append(document.without_annotations(*_BOOKKEEPING))
+        elif document.is_kind("", "Namespace"):
             self._namespace(document)
         elif objection := self._objection(document := self._detached(document)):
-            self._notes.append(Note("dropped", subject(document), objection))
+            self._notes.append(Note("dropped", document.subject, objection))
         else:
             moved = self._move.rewritten(document, self._notes)
-            moved = with_value(moved, self._move.destination, "metadata", "namespace")
+            moved = moved.with_value(self._move.destination, "metadata", "namespace")
             resource = self._catalog.discovery.plural(moved.group, moved.kind)
             if is_custom(moved.group) or admin_may("create", moved.group, resource):
                 self.tenant.append(moved)
             else:
-                self.administrator.append(without_annotations(moved, *_BOOKKEEPING))
-                self._notes.append(Note("changed", subject(moved), "only the administrator can apply it"))
+                self.administrator.append(moved.without_annotations(*_BOOKKEEPING))
+                self._notes.append(Note("changed", moved.subject, "only the administrator can apply it"))
 
     def _namespace(self, document: Document) -> None:
-        """Its labels exempt it from the cluster's policies, which is not for an operator to decide."""
+        """A Namespace is dropped. Its labels could exempt the tenant from the cluster's policies."""
         labels = document.at(dict, "metadata", "labels")
-        annotations = without_annotations(document, *_BOOKKEEPING).at(dict, "metadata", "annotations")
+        annotations = document.without_annotations(*_BOOKKEEPING).at(dict, "metadata", "annotations")
         written = [
             f"{k}={v}" for k, v in (labels | annotations).items() if not k.startswith("app.kubernetes.io/")
         ]
@@ -96,27 +89,27 @@ class Placement:
             message = (
                 f"its labels and annotations are not put on {self._move.destination}: {listing(written)}"
             )
-            self._notes.append(Note("changed", subject(document), message))
+            self._notes.append(Note("changed", document.subject, message))
 
     def _detached(self, document: Document) -> Document:
-        """No longer leaning on the stream's cluster-scoped objects."""
-        if is_kind(document, CERT_MANAGER, "ClusterIssuer"):
-            self._notes.append(Note("changed", subject(document), "it became an Issuer"))
-            return with_value(document, "Issuer", "kind")
+        """The object without its references to the stream's cluster-scoped objects, which will not exist."""
+        if document.is_kind(CERT_MANAGER, "ClusterIssuer"):
+            self._notes.append(Note("changed", document.subject, "it became an Issuer"))
+            return document.with_value("Issuer", "kind")
         issuer = [document.at(str, "spec", "issuerRef", key) for key in ("kind", "name")]
         if document.group == CERT_MANAGER and issuer[0] == "ClusterIssuer" and issuer[1] in self._issuers:
-            return with_value(document, "Issuer", "spec", "issuerRef", "kind")
+            return document.with_value("Issuer", "spec", "issuerRef", "kind")
         if (
             is_workload(document)
             and (pods := Workload(document)).spec.priority_class_name in self._priorities
         ):
             message = f"it no longer has PriorityClass {pods.spec.priority_class_name}, which is dropped"
-            self._notes.append(Note("changed", subject(document), message))
+            self._notes.append(Note("changed", document.subject, message))
             return pods.with_spec("priorityClassName", None)
         return document
 
     def _objection(self, document: Document) -> str | None:
-        group, kind, namespace = document.group, document.kind, namespace_of(document)
+        group, kind, namespace = document.group, document.kind, document.namespace
         if kind == "APIService":
             return "it would serve an API to the whole cluster; that API will not be available"
         if (group, kind) not in self._namespaced and (group, kind) != (names.GROUP, names.KIND):

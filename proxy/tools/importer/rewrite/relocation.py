@@ -13,7 +13,6 @@ from typing import Any
 from proxy.manifests.documents import Document
 from proxy.manifests.objects import is_definition
 from proxy.tools.importer.notes import Note, listing
-from proxy.tools.importer.rewrite.objects import is_kind, namespace_of, subject, with_value
 from proxy.tools.importer.rewrite.workloads import is_workload
 
 _SYSTEM = ("kube-", "openshift-")
@@ -30,20 +29,20 @@ class Relocation:
         """`backends` are the namespaces that the stream's webhooks are served from."""
         self.destination = destination
         served = set(backends)
-        running = {namespace_of(each) for each in documents if is_workload(each)} - {""}
-        named = {each.name if is_kind(each, "", "Namespace") else namespace_of(each) for each in documents}
+        running = {each.namespace for each in documents if is_workload(each)} - {""}
+        named = {each.name if each.is_kind("", "Namespace") else each.namespace for each in documents}
         # A system namespace is the operator's own only if the operator has no other.
         own = served or {each for each in running if not each.startswith(_SYSTEM)} or running
         self.foreign = {each for each in named if each.startswith(_SYSTEM)} - own - {destination}
         self.left = (named | served) - self.foreign - {"", destination}
         self._inhabited = (served | running | {"", destination}) - self.foreign
         self._accounts = {
-            (namespace_of(each), each.name)
+            (each.namespace, each.name)
             for each in documents
-            if is_kind(each, "", "ServiceAccount") and namespace_of(each) not in self.foreign
+            if each.is_kind("", "ServiceAccount") and each.namespace not in self.foreign
         }
-        self._names = {each.name for each in documents if namespace_of(each) in {"", *self.left}}
-        self._services = {each.name for each in documents if is_kind(each, "", "Service")}
+        self._names = {each.name for each in documents if each.namespace in {"", *self.left}}
+        self._services = {each.name for each in documents if each.is_kind("", "Service")}
         old = "|".join(map(re.escape, sorted(self.left))) or "(?!)"
         self._host = re.compile(rf"(?<![-\w])([-\w]*)\.({old})(?![-\w])(?:(\.svc)\b|(?!\.))")
         self._reference = re.compile(rf"(^|=)({old})/([-.\w]+)$")
@@ -54,7 +53,7 @@ class Relocation:
         return namespace in self._inhabited or bool({(namespace, name), ("", name)} & self._accounts)
 
     def rewritten(self, document: Document, notes: list[Note]) -> Document:
-        """With its references moved, but not the object itself."""
+        """The object with its mentions of the old namespaces replaced. Its own `namespace` stays."""
         if not (self.left or self.foreign) or is_definition(document):
             return document
         changed: set[str] = set()
@@ -64,10 +63,10 @@ class Relocation:
         }
         moved = replace(document, body=body)
         if annotations := document.at(dict, "metadata", "annotations"):
-            moved = with_value(moved, self._walk("", annotations, changed), "metadata", "annotations")
+            moved = moved.with_value(self._walk("", annotations, changed), "metadata", "annotations")
         if changed and not document.kind.endswith("WebhookConfiguration"):
             message = f"now names namespace {self.destination}, in: {listing(changed)}"
-            notes.append(Note("changed", subject(document), message))
+            notes.append(Note("changed", document.subject, message))
         return moved
 
     def _walk(self, key: str, value: Any, changed: set[str]) -> Any:

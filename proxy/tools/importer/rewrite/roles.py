@@ -23,7 +23,6 @@ from proxy.routing.selectors import selects, terms_of
 from proxy.tools.importer.admin import admin_may
 from proxy.tools.importer.notes import Level, Note, listing
 from proxy.tools.importer.rewrite.admin_file import AddedRole, Subject
-from proxy.tools.importer.rewrite.objects import is_hook, is_kind, namespace_of, subject
 from proxy.tools.importer.rewrite.permissions import Access, Confined, PolicyRule, as_rules
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.routes import RBAC, binding_manifest, role_manifest
@@ -68,7 +67,7 @@ class _Split:
 
 
 def is_rbac(document: Document) -> bool:
-    return is_kind(document, RBAC, "Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
+    return document.is_kind(RBAC, "Role", "ClusterRole", "RoleBinding", "ClusterRoleBinding")
 
 
 class Roles:
@@ -82,7 +81,7 @@ class Roles:
         self._taken: set[tuple[str, str]] = set()
         # Whatever already was in the right place has the first choice of names.
         documents = sorted(
-            documents, key=lambda each: ("Cluster" in each.kind, namespace_of(each) != move.destination)
+            documents, key=lambda each: ("Cluster" in each.kind, each.namespace != move.destination)
         )
         self._roles = [each for each in documents if each.kind.endswith("Role")]
         self._splits = [_Split(each, Confined(self._rules(each), discovery)) for each in self._roles]
@@ -93,7 +92,7 @@ class Roles:
             self._divide(split)
 
     def _rules(self, role: Document) -> list[PolicyRule]:
-        """With those of the stream's ClusterRoles that it aggregates, at any depth."""
+        """A role's rules, and those of the stream's ClusterRoles that it aggregates, at any depth."""
         members = [role]
         rules: list[PolicyRule] = []
         for member in members:
@@ -145,25 +144,25 @@ class Roles:
             self._add_binding(document, role.kind, role.name, subjects)
 
     def _find(self, role: _Reference, binding: Document) -> _Split | None:
-        places = ("", namespace_of(binding) or self._move.destination)
+        places = ("", binding.namespace or self._move.destination)
         found = [
             each
             for each in self._splits
             if (each.document.kind, each.document.name) == (role.kind, role.name)
-            and (role.kind == "ClusterRole" or namespace_of(each.document) in places)
+            and (role.kind == "ClusterRole" or each.document.namespace in places)
         ]
         if not found and (role.kind, role.name) == ("ClusterRole", "cluster-admin"):
             built_in = Document(binding.file, binding.position, _CLUSTER_ADMIN)
             self._splits.append(_Split(built_in, Confined(self._rules(built_in), self._discovery)))
             return self._splits[-1]
-        return min(found, key=lambda each: is_hook(each.document) != is_hook(binding), default=None)
+        return min(found, key=lambda each: each.document.is_helm_hook != binding.is_helm_hook, default=None)
 
     def _subjects(self, binding: Document, written: list[_Reference]) -> list[Subject]:
-        """Outsiders stay only in a binding that was meant for this one namespace."""
+        """A subject from another namespace stays only in a RoleBinding of the operator's own namespace."""
         here, subjects, outsiders = self._move.destination, [], []
-        keeps_outsiders = binding.kind == "RoleBinding" and namespace_of(binding) not in self._move.foreign
+        keeps_outsiders = binding.kind == "RoleBinding" and binding.namespace not in self._move.foreign
         for each in written:
-            namespace = (each.namespace or namespace_of(binding)) if each.kind == "ServiceAccount" else ""
+            namespace = (each.namespace or binding.namespace) if each.kind == "ServiceAccount" else ""
             if each.kind == "ServiceAccount" and self._move.owns_account(namespace, each.name):
                 subjects.append(Subject(each.kind, each.name, here))
             elif each.kind == "Group" and each.name in {_ACCOUNTS + n for n in (here, *self._move.left)}:
@@ -179,20 +178,20 @@ class Roles:
         elif outsiders:
             self._note("changed", binding, f"removed subjects outside the namespace: {listing(outsiders)}")
         guests = listing(str(each) for each in subjects if not each.is_in(here))
-        if guests and namespace_of(binding) in self._move.left:
+        if guests and binding.namespace in self._move.left:
             self._note("check", binding, f"it now gives these outsiders rights in {here}: {guests}")
         return list(dict.fromkeys(subjects))
 
     def _divide(self, split: _Split) -> None:
         role = split.document
-        if not split.bindings and (role.kind == "ClusterRole" or namespace_of(role) in self._move.foreign):
+        if not split.bindings and (role.kind == "ClusterRole" or role.namespace in self._move.foreign):
             self._note("dropped", role, "nothing in the namespace is bound to it")
             return
         if not split.rules.kept:
             reason = "; ".join(split.rules.changes()) or "it has none"
             self._note("dropped", role, f"no rule is left: {reason}")
             for binding, _ in split.bindings:
-                self._note("dropped", binding, f"{subject(role)} is dropped")
+                self._note("dropped", binding, f"{role.subject} is dropped")
             return
         name = self._free_name("Role", role)
         if (role.kind, role.name) != ("Role", name):
@@ -221,7 +220,7 @@ class Roles:
                 self._note("changed", role, f"nobody outside the namespace gets what admin lacks: {lacking}")
 
     def _note_confinement(self, binding: Document) -> None:
-        if binding.kind == "ClusterRoleBinding" or namespace_of(binding) in self._move.foreign:
+        if binding.kind == "ClusterRoleBinding" or binding.namespace in self._move.foreign:
             self._note("changed", binding, f"it now applies in namespace {self._move.destination} only")
 
     def _add_binding(self, binding: Document, kind: str, role: str, subjects: list[Subject]) -> None:
@@ -229,7 +228,7 @@ class Roles:
         self.manifests.append(binding_manifest(metadata, kind, role, [each.manifest() for each in subjects]))
 
     def _free_name(self, kind: str, document: Document) -> str:
-        name, origin = document.name, namespace_of(document) if document.kind == kind else "cluster"
+        name, origin = document.name, document.namespace if document.kind == kind else "cluster"
         while (kind, name) in self._taken:
             name += f"-{origin or 2}"
         self._taken.add((kind, name))
@@ -243,4 +242,4 @@ class Roles:
         return {"name": name, "namespace": self._move.destination, **kept}
 
     def _note(self, level: Level, document: Document, message: str) -> None:
-        self._notes.append(Note(level, subject(document), message))
+        self._notes.append(Note(level, document.subject, message))

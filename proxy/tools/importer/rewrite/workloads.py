@@ -10,7 +10,6 @@ from msgspec import Struct
 from proxy.manifests.documents import Document
 from proxy.manifests.objects import typed
 from proxy.tools.importer.notes import Note, listing
-from proxy.tools.importer.rewrite.objects import is_kind, subject, with_value
 from proxy.tools.importer.rewrite.permissions import Access
 
 # Where each kind keeps its Pod template.
@@ -61,7 +60,7 @@ class Workload:
         self._containers = [*(self.spec.init_containers or ()), *(self.spec.containers or ())]
 
     def __str__(self) -> str:
-        return subject(self.document)
+        return self.document.subject
 
     @cached_property
     def words(self) -> list[str]:
@@ -71,7 +70,7 @@ class Workload:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """Its flags, with their dashes, and its variables. One that has no literal value has an empty one."""
+        """The values of its flags and variables, by name. A value that is not literal counts as empty."""
         settings = {
             variable.name: str(variable.value or "")
             for each in self._containers
@@ -89,7 +88,7 @@ class Workload:
 
     def with_spec(self, key: str, value: Any) -> Document:
         """With one field of the Pod's spec replaced."""
-        return with_value(self.document, value, *self._path, "spec", key)
+        return self.document.with_value(value, *self._path, "spec", key)
 
 
 def is_workload(document: Document) -> bool:
@@ -102,7 +101,7 @@ def workloads_in(documents: Iterable[Document]) -> list[Workload]:
 
 def behind(service: str, documents: list[Document]) -> Iterator[Workload]:
     """The workloads whose Pods a Service selects."""
-    services = (each for each in documents if is_kind(each, "", "Service") and each.name == service)
+    services = (each for each in documents if each.is_kind("", "Service") and each.name == service)
     selectors = [selector for each in services if (selector := each.at(dict, "spec", "selector"))]
     for workload in workloads_in(documents):
         if any(selector.items() <= workload.labels.items() for selector in selectors):
@@ -123,7 +122,7 @@ def without_futile_jobs(
 ) -> list[Document]:
     kept = []
     for document in documents:
-        if is_kind(document, "batch", "Job"):
+        if document.is_kind("batch", "Job"):
             job = Workload(document)
             if reason := _futility(job, access.get(job.account, Access())):
                 notes.append(Note("dropped", str(job), reason))
@@ -133,6 +132,7 @@ def without_futile_jobs(
 
 
 def _futility(job: Workload, access: Access) -> str | None:
+    """Why this Job would fail, if it would. A Job that fails also fails a Helm install."""
     if _is_certgen(job, "patch", "--webhook-name"):
         return "it would patch a webhook configuration, and the route follows the CA by itself"
     lost = listing(each.resource for each in access.lost if each.writes)

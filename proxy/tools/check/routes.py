@@ -1,7 +1,6 @@
-"""All that can be said against the routes in some files, with no cluster to ask."""
+"""The errors and warnings about the routes and policies in some files, found with no cluster."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from proxy.manifests.documents import Document
 from proxy.manifests.objects import is_policy, is_route
@@ -10,28 +9,23 @@ from proxy.model.schema import Problem
 from proxy.model.webhook import native_path
 from proxy.routing.policy import Policy
 from proxy.routing.route import Route
-from proxy.tools.check.explain import taken_on_trust
+from proxy.tools.check.explain import assuming_served
 from proxy.validation import checks
 from proxy.validation.documents import read_policies, read_route
 from proxy.validation.quota import Usage, excess
 from proxy.validation.rights import TooManyRightsError, rights_of
 
 
-class Finding(NamedTuple):
-    document: Document
-    problem: Problem
-
-
-class Findings:
+class CheckedRoutes:
     """Errors are what the API server or the guard would refuse. Warnings are likely mistakes."""
 
     def __init__(self, documents: list[Document], namespace: str, flags: Policy, known: Discovery) -> None:
         self.routes: list[Route] = []  # Those with no error.
         policies = read_policies(documents)
         self.policy = flags.replaced(policies.overrides, policies.labels)
-        self.errors = [Finding(*each) for each in policies.problems]
+        self.errors = list(policies.problems)
         self.warnings = [
-            Finding(document, problem)
+            (document, problem)
             for document in filter(is_policy, documents)
             if (override := policies.overrides.get(document.name))
             for problem in checks.exclusion_problems(override.excluded)
@@ -46,8 +40,8 @@ class Findings:
             if route and not errors:
                 self.routes.append(route)
                 doubts = self._idle_parts(route) + _odd_paths(route) + _null_namespaces(route)
-                self.warnings += (Finding(document, each) for each in doubts)
-            self.errors += (Finding(document, each) for each in errors)
+                self.warnings += ((document, each) for each in doubts)
+            self.errors += ((document, each) for each in errors)
 
     def _among_others(self, document: Document, route: Route) -> list[Problem]:
         namespace = route.metadata.namespace
@@ -69,7 +63,7 @@ class Findings:
     def _idle_parts(self, route: Route) -> list[Problem]:
         if not route.hooks:
             return [Problem("spec", "has no webhook, so the route does nothing")]
-        discovery = taken_on_trust(route.hooks, self._known)
+        discovery = assuming_served(route.hooks, self._known)
         idle = checks.resource_problems(route, self.policy, discovery).values()
         return [*idle, *checks.policy_warnings(route, self.policy)]
 
