@@ -1,6 +1,7 @@
 """`webhook-proxy canary`."""
 
 import argparse
+import asyncio
 
 from proxy.cli import inputs
 
@@ -24,9 +25,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from proxy.tools.canary import prove  # Only now: the Kubernetes client takes a second to import.
+    from proxy.tools.canary import prove  # Imported late, so that --help answers at once.
 
-    result = prove(arguments.namespace, arguments.kubeconfig, arguments.context, arguments.wait)
+    result = asyncio.run(prove(arguments.namespace, arguments.kubeconfig, arguments.context, arguments.wait))
     print(f"{result.outcome} ({result.reason}): {result.message}")
     return _EXIT_STATUS[result.outcome]
 

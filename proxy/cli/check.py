@@ -4,7 +4,7 @@ import argparse
 import json
 
 from proxy.cli import inputs
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 from proxy.tools.check.report import WriteOptions, print_for_people, report_on
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from proxy.manifests.documents import STDIN
 from proxy.model import names
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 
 
 def add_files(parser: argparse.ArgumentParser) -> None:

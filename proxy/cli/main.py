@@ -8,7 +8,7 @@ import sys
 from typing import NoReturn
 
 from proxy import __version__
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError, one_line
 
 # Each module has `configure(parser)` and `run(arguments) -> exit status`.
 COMMANDS = {
@@ -46,7 +46,7 @@ def main() -> int:
             raise CommandError("the proxy itself does not run on Windows; use WSL, or the container image")
         return int(arguments.run(arguments))
     except CommandError as error:
-        print(f"webhook-proxy {sys.argv[1]}: {error}", file=sys.stderr)
+        print(f"webhook-proxy {sys.argv[1]}: {one_line(error)}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 
 from proxy.controllers.conversion import crds
-from proxy.kube.api import APIError, ConfigurationError, connect
+from proxy.kube.api import APIError, connect
 from proxy.model import names
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    release(arguments.crds, arguments.kubeconfig)
+    if failures := asyncio.run(_release_each(arguments.crds, arguments.kubeconfig)):
+        raise CommandError("; ".join(failures))
     return 0
 
 
@@ -34,15 +35,6 @@ def _crd_name(text: str) -> str:
     if not re.fullmatch(rf"{names.DNS_LABEL}\.{names.DNS_SUBDOMAIN}", text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a CRD's name, such as orders.shop.example")
     return text
-
-
-def release(names: list[str], kubeconfig: Path | None) -> None:
-    try:
-        failures = asyncio.run(_release_each(names, kubeconfig))
-    except ConfigurationError as error:
-        raise CommandError(error) from None
-    if failures:
-        raise CommandError("; ".join(failures))
 
 
 async def _release_each(names: list[str], kubeconfig: Path | None) -> list[str]:

@@ -8,8 +8,7 @@ import traceback
 from contextlib import suppress
 
 from proxy.cli import inputs
-from proxy.manifests.documents import one_line
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError, one_line
 from proxy.tools.scan.report import FAILED
 
 
@@ -45,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _scan(arguments: argparse.Namespace) -> int:
-    from proxy.tools.scan.command import Options, scan  # Only now: the Kubernetes client is slow to import.
+    from proxy.tools.scan.command import Options, scan  # Imported late, so that --help answers at once.
 
     options = Options(
         arguments.kubeconfig, arguments.context, arguments.namespace, arguments.route, arguments.qps

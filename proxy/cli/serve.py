@@ -5,8 +5,8 @@ from typing import Any, get_origin
 
 from pydantic import ValidationError
 
+from proxy.model.messages import CommandError
 from proxy.model.schema import problems_of
-from proxy.runtime.errors import CommandError
 from proxy.runtime.settings import PREFIX, Settings
 
 _METAVARS = {

@@ -9,8 +9,6 @@ import sys
 from msgspec import to_builtins
 
 from proxy.cli import inputs
-from proxy.manifests.documents import one_line
-from proxy.runtime.errors import CommandError
 from proxy.tools.status import text
 
 
@@ -22,14 +20,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from proxy.tools.status.command import status  # Only now: the Kubernetes client is slow to import.
+    from proxy.tools.status.command import status  # Imported late, so that --help answers at once.
 
-    try:
-        report = asyncio.run(
-            status(arguments.kubeconfig, arguments.context, arguments.namespace, arguments.all_namespaces)
-        )
-    except CommandError as error:
-        raise CommandError(one_line(error)) from None
+    report = asyncio.run(
+        status(arguments.kubeconfig, arguments.context, arguments.namespace, arguments.all_namespaces)
+    )
     if arguments.output == "json":
         _show(json.dumps(to_builtins(report), indent=2))  # msgspec's own would pass C1 controls through.
     else:

@@ -18,9 +18,9 @@ from multidict import CIMultiDict
 
 from proxy import __version__
 from proxy.kube.login import ERRORS, Login, log_in
-from proxy.kube.login import ConfigurationError as ConfigurationError
 from proxy.model import wire
 from proxy.model.admission import Status
+from proxy.model.messages import CommandError
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ _CONNECT_SECONDS = 3
 _LONGEST_RETRY_AFTER = 60
 
 
-class APIError(Exception):
+class APIError(CommandError):
     """A request failed. `code` is the HTTP status, or 0 if the API server did not answer."""
 
     def __init__(self, code: int, message: str, headers: Mapping[str, str] | None = None) -> None:

@@ -18,12 +18,13 @@ from kubernetes_asyncio.client import Configuration
 from proxy.kube import http_proxy, kubeconfig
 from proxy.kube.exec_plugin import Credential, ExecPlugin, PluginError
 from proxy.kube.kubeconfig import Context
+from proxy.model.messages import CommandError
 
 # What a login can raise once it is in use. A token's file may be gone or empty, and a plugin may fail.
 ERRORS = (OSError, config.ConfigException, PluginError)
 
 
-class ConfigurationError(Exception):
+class ConfigurationError(CommandError):
     """There is no usable way to reach a cluster."""
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self, TypeVar
 
 from proxy.manifests.yaml_syntax import Reader, ReadError, Warn
+from proxy.model.messages import CommandError
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ STDIN = "-"
 SUFFIXES = (".yaml", ".yml", ".json")
 
 
-class FileError(Exception):
+class FileError(CommandError):
     """Input cannot be used. The message names the file, the document and the field, as far as known."""
 
 
@@ -90,11 +91,6 @@ class Document:
 
     def __str__(self) -> str:
         return f"{self.file}: {self.title}"
-
-
-def one_line(message: object) -> str:
-    """A message that quotes a file, safe to print: the file's control characters are escaped."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(message))
 
 
 def files_at(path: Path) -> list[Path]:

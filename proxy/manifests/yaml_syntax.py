@@ -142,12 +142,16 @@ class Reader:
             raise ReadError(f"is not YAML or JSON: {error.reason}", self._mark(index)) from None
 
     def _syntax_error(self, error: Any) -> ReadError:
-        """The parser may notice an odd space only at the next line that is not blank or a comment."""
+        """The parser may notice a fault only a line or two after it, so those lines are searched too."""
         lines = self._text.split("\n")[: error.problem_mark.line + 1]
         written = [(n, line) for n, line in enumerate(lines) if line.strip(" \r")[:1] not in ("", "#")]
         for number, line in written[-3:]:
             if odd := _ODD_SPACE_AS_SYNTAX.search(line):
                 return ReadError(_odd_space(odd), yaml.Mark("", 0, number, odd.end() - 1, None, 0))
+            if line.lstrip().startswith(("//", "/*")):
+                return ReadError(
+                    "only YAML has comments, and they start with #", yaml.Mark("", 0, number, 0, None, 0)
+                )
         hint = ", such as a tab, ` or @" if "cannot start any token" in error.problem else ""
         return ReadError(error.problem + hint, error.problem_mark)
 

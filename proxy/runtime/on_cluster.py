@@ -22,7 +22,7 @@ from proxy.controllers.registration.writer import Writer
 from proxy.controllers.status.confirmations import Confirmations
 from proxy.controllers.status.controller import StatusController
 from proxy.controllers.status.policies import PolicyStatusController
-from proxy.kube.api import API, ConfigurationError, connect
+from proxy.kube.api import API, connect
 from proxy.kube.lease import Election
 from proxy.kube.replicas import Replicas
 from proxy.kube.watched import Watched
@@ -30,7 +30,6 @@ from proxy.model import names
 from proxy.model.configuration import COLLECTIONS, Configuration, Definition
 from proxy.model.pruning import Version
 from proxy.routing.route import VALIDATING
-from proxy.runtime.errors import CommandError
 from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
@@ -45,11 +44,8 @@ from proxy.validation.guard import Guard
 
 @asynccontextmanager
 async def open_cluster(settings: Settings, parts: Parts) -> AsyncIterator[Source]:
-    try:
-        async with connect(settings.kubeconfig) as api:
-            yield Cluster(api, settings, parts).source()
-    except ConfigurationError as error:
-        raise CommandError(error) from None
+    async with connect(settings.kubeconfig) as api:
+        yield Cluster(api, settings, parts).source()
 
 
 class Cluster:

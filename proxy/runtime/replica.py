@@ -22,10 +22,9 @@ from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
 from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.recovery import SelfRecovery
-from proxy.manifests.documents import FileError
+from proxy.model.messages import CommandError
 from proxy.routing.table import RouteTable
 from proxy.runtime import tuning
-from proxy.runtime.errors import CommandError
 from proxy.runtime.manager import Job, Manager, Stage
 from proxy.runtime.on_files import open_files
 from proxy.runtime.settings import Settings
@@ -47,7 +46,7 @@ def main(settings: Settings) -> None:
     try:
         with asyncio.Runner(loop_factory=aiofastnet.loop_factory(uvloop.new_event_loop)) as runner:
             runner.run(_Replica(settings).run())
-    except* (CommandError, FileError) as errors:
+    except* CommandError as errors:
         raise CommandError(errors.exceptions[0]) from None
 
 

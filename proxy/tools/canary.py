@@ -5,27 +5,19 @@ import time
 from pathlib import Path
 
 from proxy.controllers.canary import probe
-from proxy.kube.api import API, APIError, ConfigurationError, connect
+from proxy.kube.api import API, APIError, connect
 from proxy.model import names
 from proxy.model.canary import Result
 from proxy.model.configuration import COLLECTIONS, Configuration
 from proxy.routing.route import VALIDATING
-from proxy.runtime.errors import CommandError
 
 _RETRY_SECONDS = 1
 
 
-def prove(namespace: str | None, kubeconfig: Path | None, context: str | None, seconds: float) -> Result:
-    """Try until the proof passes, or `seconds` are over."""
-    try:
-        return asyncio.run(_until_passed(namespace, kubeconfig, context, seconds))
-    except ConfigurationError as error:
-        raise CommandError(error) from None
-
-
-async def _until_passed(
+async def prove(
     namespace: str | None, kubeconfig: Path | None, context: str | None, seconds: float
 ) -> Result:
+    """Try until the proof passes, or `seconds` are over."""
     deadline = time.monotonic() + seconds
     async with connect(kubeconfig, context) as api:
         while (result := await _once(api, namespace)).outcome != "passed" and time.monotonic() < deadline:

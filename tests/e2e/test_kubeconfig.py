@@ -17,7 +17,8 @@ from aiohttp.test_utils import RawTestServer
 from kubernetes_asyncio.config import incluster_config
 
 from proxy.certs import pki
-from proxy.kube.api import APIError, ConfigurationError, connect
+from proxy.kube.api import APIError, connect
+from proxy.kube.login import ConfigurationError
 from tests.support import commands
 from tests.support.http_proxy import HTTPProxy
 from tests.support.process import Process

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 from proxy.tools.demo import command as demo
 from tests.support.process import Process
 from tests.support.proxy import COMMAND

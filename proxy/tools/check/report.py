@@ -5,10 +5,11 @@ from collections.abc import Callable
 from itertools import starmap
 from typing import Any, NamedTuple
 
-from proxy.manifests.documents import STDIN, Document, FileError, one_line, read_named
+from proxy.manifests.documents import STDIN, Document, FileError, read_named
 from proxy.manifests.objects import discovery_with, typed
 from proxy.model import names
 from proxy.model.discovery import Discovery, Served, qualified
+from proxy.model.messages import one_line
 from proxy.model.objects import Object
 from proxy.model.schema import Problem
 from proxy.model.wire import MalformedError

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import aiohttp
 import yaml
 
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 from proxy.tools.demo.tenants import JSON, LOOPBACK, TENANTS, issue, running
 
 _START_SECONDS = 60

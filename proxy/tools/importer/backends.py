@@ -65,8 +65,8 @@ class Authorities:
             return stated
         guess, evidence = self._guess(service)
         return guess, (
-            f"the input holds no CA, so key {guess.key} of {guess.kind} {guess.name} is a guess ({evidence}); "
-            "check that it holds the CA, or pass --ca-from [KIND/]NAME[:KEY]"
+            f"the input holds no CA, so key {guess.key} of {guess.kind} {guess.name} is a guess "
+            f"({evidence}); check that it holds the CA, or pass --ca-from [KIND/]NAME[:KEY]"
         )
 
     def stated(self, webhook: Native, service: str) -> tuple[CA, str | None] | None:

@@ -1,19 +1,19 @@
 """`webhook-proxy import`: native webhook configurations in, WebhookRoutes out."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from proxy.manifests.documents import Document, FileError, one_line, read_named
+from proxy.manifests.documents import Document, read_named
 from proxy.manifests.objects import discovery_with, is_definition
 from proxy.manifests.yaml_syntax import to_yaml
 from proxy.model.discovery import Discovery
+from proxy.model.messages import CommandError, one_line
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.faults import too_many_rules
 from proxy.routing.policy import Policy
-from proxy.runtime.errors import CommandError
 from proxy.tools.importer import webhooks
 from proxy.tools.importer.backends import Authorities
 from proxy.tools.importer.importer import Destination, Imported, import_webhooks
@@ -42,9 +42,9 @@ def _read(files: list[str]) -> list[Document]:
 
 def print_routes(inputs: Inputs, destination: Destination) -> None:
     notes: list[Note] = []
-    with reading(inputs, destination) as (documents, catalog):
-        natives = webhooks.find(documents, notes)
-        imported = import_webhooks(natives, Authorities(documents, natives).find, destination, catalog)
+    documents, catalog = read_inputs(inputs, destination)
+    natives = webhooks.find(documents, notes)
+    imported = import_webhooks(natives, Authorities(documents, natives).find, destination, catalog)
     print_notes([*notes, *imported.notes])
     if not imported.found:
         raise CommandError("the input holds no webhook configuration with webhooks, and no CRD with one")
@@ -55,21 +55,17 @@ def print_routes(inputs: Inputs, destination: Destination) -> None:
     print(outcome(imported), file=sys.stderr)
 
 
-@contextmanager
-def reading(inputs: Inputs, destination: Destination) -> Iterator[tuple[list[Document], Catalog]]:
-    """Yields the documents, and the resources that are known to exist."""
+def read_inputs(inputs: Inputs, destination: Destination) -> tuple[list[Document], Catalog]:
+    """The documents, and the resources that are known to exist."""
     policy = Policy([destination.proxy_namespace])
     own = policy.for_namespace(destination.namespace)
     if not own.routed:
         raise CommandError(
             f"requests in {destination.namespace} are never routed; choose another --namespace"
         )
-    try:
-        documents, kubeconfig = inputs.documents(), inputs.kubeconfig
-        discovery = discovery_with(_ask_cluster(kubeconfig) if kubeconfig else BUILT_IN, documents)
-        yield documents, Catalog(discovery, kubeconfig is not None, policy, own.exclusions)
-    except FileError as error:
-        raise CommandError(one_line(error)) from None
+    documents, kubeconfig = inputs.documents(), inputs.kubeconfig
+    discovery = discovery_with(_ask_cluster(kubeconfig) if kubeconfig else BUILT_IN, documents)
+    return documents, Catalog(discovery, kubeconfig is not None, policy, own.exclusions)
 
 
 def print_objects(objects: list[dict[str, Any]]) -> None:
@@ -106,7 +102,7 @@ def _ask_cluster(kubeconfig: Path) -> Discovery:
     # These take longer to import than the rest of the command takes to run.
     import asyncio
 
-    from proxy.kube.api import APIError, ConfigurationError, connect
+    from proxy.kube.api import connect
     from proxy.kube.discovery import DiscoveryReader
 
     async def read() -> Discovery:
@@ -115,7 +111,4 @@ def _ask_cluster(kubeconfig: Path) -> Discovery:
             await reader.refresh()
             return reader.current
 
-    try:
-        return asyncio.run(read())
-    except (APIError, ConfigurationError) as error:
-        raise CommandError(str(error)) from None
+    return asyncio.run(read())

@@ -8,13 +8,13 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from proxy.kube.api import API, APIError, ConfigurationError, connect
+from proxy.kube.api import API, APIError, connect
 from proxy.kube.discovery import DiscoveryReader
 from proxy.model import names, wire
+from proxy.model.messages import CommandError
 from proxy.model.objects import Object
 from proxy.model.stored import StoredRoute
 from proxy.routing.route import Hook, compile_stored
-from proxy.runtime.errors import CommandError
 from proxy.tools.scan.client import Client
 from proxy.tools.scan.plan import Plan, note_unknown, plan_for
 from proxy.tools.scan.replay import Replay
@@ -37,11 +37,8 @@ class Listed(NamedTuple):
 
 async def scan(options: Options) -> ScanReport:
     """Raises CommandError if it cannot begin. What goes wrong later is in the report."""
-    try:
-        async with connect(options.kubeconfig, options.context) as api:
-            return await scan_with(api, options)
-    except (ConfigurationError, APIError) as error:
-        raise CommandError(error) from None
+    async with connect(options.kubeconfig, options.context) as api:
+        return await scan_with(api, options)
 
 
 async def scan_with(api: API, options: Options) -> ScanReport:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from proxy.manifests.documents import one_line
+from proxy.model.messages import one_line
 from proxy.routing.route import Hook
 
 PASSED, DENIED, FAILED, INCOMPLETE = 0, 1, 2, 3  # Exit statuses. 2 is also argparse's.

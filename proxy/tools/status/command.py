@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
 
-from proxy.kube.api import API, APIError, ConfigurationError, connect
+from proxy.kube.api import API, APIError, connect
 from proxy.model import names
-from proxy.runtime.errors import CommandError
+from proxy.model.messages import CommandError
 from proxy.tools.status.decisions import add_decisions
 from proxy.tools.status.installation import add_installation
 from proxy.tools.status.policies import add_policies
@@ -18,11 +18,8 @@ async def status(
     kubeconfig: Path | None, context: str | None, namespace: str | None, all_namespaces: bool
 ) -> Report:
     """Raises CommandError if the cluster cannot be asked at all."""
-    try:
-        async with connect(kubeconfig, context) as api:
-            return await _gather(api, None if all_namespaces else namespace or api.namespace)
-    except (ConfigurationError, APIError) as error:
-        raise CommandError(error) from None
+    async with connect(kubeconfig, context) as api:
+        return await _gather(api, None if all_namespaces else namespace or api.namespace)
 
 
 async def _gather(api: API, namespace: str | None) -> Report:

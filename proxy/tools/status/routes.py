@@ -3,12 +3,12 @@
 from proxy.kube.api import API
 from proxy.kube.lists import Collection
 from proxy.model import names, wire
+from proxy.model.messages import CommandError
 from proxy.model.objects import Namespace
 from proxy.model.stored import Condition, StoredRoute
 from proxy.routing import faults
 from proxy.routing import route as compiled
 from proxy.routing.selectors import spelled
-from proxy.runtime.errors import CommandError
 from proxy.tools.status.reading import attempt, items
 from proxy.tools.status.report import Report, Route, Rule, Severity, Webhook
 

@@ -5,8 +5,8 @@ from contextlib import suppress
 from datetime import datetime
 from itertools import islice
 
-from proxy.manifests.documents import one_line
 from proxy.model.discovery import qualified
+from proxy.model.messages import one_line
 from proxy.tools.status.report import Decision, Installation, Policy, Problem, Report, Route, Rule, Webhook
 
 # So many are shown, and JSON has them all.

@@ -169,6 +169,7 @@ ALIAS_BOMB = "kind: A\nl0: &l0 [a, a]\n" + "".join(
         ("kind: A\nb:\xa0c\n\n# d\ne: f", r"line 2, column 3: a no-break space \(U\+00A0\)"),
         ("kind: A\nb:\u202f\n  c: d", "line 2, column 3: a narrow no-break space"),
         (r'{"kind":"A","a":"\ud83d\Ude00"}', "line 1, .* invalid Unicode character escape"),
+        ('{\n  // a\n  "kind": "A"\n}', "line 2, column 1: only YAML has comments"),
         ('{"kind": "A", "a": 1e400}', "the number 1e400 is too large"),
         ('{"a":' * 100_000, "nests deeper than 200 levels"),
         ('{"a":' * 201 + "1" + "}" * 201, "nests deeper than 200 levels"),

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from proxy.cli import serve
+from proxy.model.messages import CommandError
 from proxy.runtime import settings
-from proxy.runtime.errors import CommandError
 from tests.support.proxy import COMMAND
 from tests.support.tools import ROOT
 

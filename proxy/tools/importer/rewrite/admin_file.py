@@ -5,11 +5,12 @@ import textwrap
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from proxy.manifests.documents import Document, one_line
+from proxy.manifests.documents import Document
 from proxy.manifests.objects import served_by
 from proxy.manifests.yaml_syntax import to_yaml
 from proxy.model import names
 from proxy.model.discovery import qualified
+from proxy.model.messages import one_line
 from proxy.routing.builtin import BUILT_IN
 from proxy.tools.importer.admin import READ, WRITE, is_custom
 from proxy.tools.importer.notes import listing

@@ -9,15 +9,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from proxy.manifests.documents import Document, one_line
+from proxy.manifests.documents import Document
 from proxy.manifests.objects import served_by
 from proxy.model.discovery import qualified
+from proxy.model.messages import CommandError, one_line
 from proxy.model.objects import Metadata
 from proxy.routing.route import ISSUED, Route
-from proxy.runtime.errors import CommandError
 from proxy.tools.importer import webhooks
 from proxy.tools.importer.backends import service_of
-from proxy.tools.importer.command import Inputs, outcome, print_notes, print_objects, reading, require_room
+from proxy.tools.importer.command import (
+    Inputs,
+    outcome,
+    print_notes,
+    print_objects,
+    read_inputs,
+    require_room,
+)
 from proxy.tools.importer.importer import Destination, Imported, import_webhooks
 from proxy.tools.importer.notes import Note, NotImportableError, listing
 from proxy.tools.importer.rewrite.admin_file import (
@@ -50,15 +57,15 @@ def print_stream(
     """`tenants` are the kinds and names of those who apply the stream, if they are known."""
     namespace = destination.namespace
     subjects = [Subject(kind, name, namespace if kind == "ServiceAccount" else "") for kind, name in tenants]
-    with reading(inputs, destination) as (documents, catalog):
-        if not documents:
-            raise CommandError("the input holds no objects")
-        files = {*inputs.files, *inputs.crd_files, *(each.file for each in documents)}
-        if admin_output and os.path.realpath(admin_output) in map(os.path.realpath, files):
-            raise CommandError(f"{admin_output} is also an input; choose another --admin-output")
-        defined = frozenset(each.group for each in served_by(documents))
-        catalog = replace(catalog, for_tenant=True, defined_groups=defined)
-        rewritten = rewrite(documents, destination, catalog, subjects, aggregate)
+    documents, catalog = read_inputs(inputs, destination)
+    if not documents:
+        raise CommandError("the input holds no objects")
+    files = {*inputs.files, *inputs.crd_files, *(each.file for each in documents)}
+    if admin_output and os.path.realpath(admin_output) in map(os.path.realpath, files):
+        raise CommandError(f"{admin_output} is also an input; choose another --admin-output")
+    defined = frozenset(each.group for each in served_by(documents))
+    catalog = replace(catalog, for_tenant=True, defined_groups=defined)
+    rewritten = rewrite(documents, destination, catalog, subjects, aggregate)
     print_notes(rewritten.notes)
     require_room(rewritten.imported, destination, catalog)
 
@@ -85,7 +92,7 @@ def _replacing(path: Path, text: str) -> Iterator[None]:
             yield
             draft.replace(target)
     except OSError as error:
-        raise CommandError(one_line(f"{path}: {error.strerror}")) from None
+        raise CommandError(f"{path}: {error.strerror}") from None
 
 
 class Rewritten(NamedTuple):

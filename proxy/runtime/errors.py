@@ -1,2 +1,0 @@
-class CommandError(Exception):
-    """Ends a command with this one line on standard error, and exit status 1."""
