@@ -11,15 +11,16 @@ from proxy.routing.exclusions import Exclusions
 from proxy.routing.policy import NamespacePolicy, Policy
 from proxy.routing.route import CONVERSION, Hook, Route
 from proxy.routing.rules import Rule, split
-from proxy.trust.bundles import ca_problem
 
 
 def bundle_problems(route: Route) -> list[Problem]:
     if route.fault:
         return [Problem(*route.fault.message.split(": ", 1))]
-    if isinstance(route.target.ca, bytes) and (problem := ca_problem(route.target.ca)):
-        return [Problem("spec.backend.caBundle", problem)]
-    return []
+    if not isinstance(route.target.ca, bytes):
+        return []
+    from proxy.trust.bundles import ca_problem  # It would slow `check` down, and most routes have no bundle.
+
+    return [Problem("spec.backend.caBundle", problem)] if (problem := ca_problem(route.target.ca)) else []
 
 
 def expression_problems(route: Route) -> list[Problem]:

@@ -3,6 +3,7 @@
 import base64
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -10,7 +11,6 @@ from proxy.manifests.documents import Document
 from proxy.routing.route import CASource, Issuer
 from proxy.tools.importer.notes import NotImportableError
 from proxy.tools.importer.webhooks import ClientConfig, Native, ServiceReference
-from proxy.trust.bundles import ca_problem
 
 CERT_MANAGER = "cert-manager.io"
 CA = str | CASource | Issuer  # A string is a bundle in base64.
@@ -143,7 +143,9 @@ def _secret_of(certificates: Iterator[Document]) -> CASource | None:
 def _bundle(webhook: Native) -> str | None:
     """The inline bundle, unless it is a placeholder such as `Cg==`."""
     bundle = "".join((webhook.client.ca_bundle or "").split())
-    try:
-        return None if not bundle or ca_problem(base64.b64decode(bundle, validate=True)) else bundle
-    except ValueError:
-        return None
+    with suppress(ValueError):
+        if (pem := base64.b64decode(bundle, validate=True)).strip():
+            from proxy.trust.bundles import ca_problem  # It is slow to import, and few webhooks have a CA.
+
+            return None if ca_problem(pem) else bundle
+    return None
