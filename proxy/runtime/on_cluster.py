@@ -54,7 +54,7 @@ class Cluster:
     def __init__(self, api: API, settings: Settings, parts: Parts) -> None:
         self._api, self._settings, self._parts = api, settings, parts
         namespace, seconds = settings.namespace, settings.watch_timeout
-        self._routes = ClusterSource(api, parts.table, parts.budgets, parts.metrics, seconds)
+        self._caches = ClusterSource(api, parts.table, parts.budgets, parts.metrics, seconds)
         self._guard = Watched(api, COLLECTIONS[VALIDATING], names.GUARD_CONFIGURATION, Configuration, seconds)
         self._configurations = {
             type_: Watched(api, path, names.CONFIGURATION, Configuration, seconds)
@@ -68,9 +68,9 @@ class Cluster:
             namespace, self._guard, self._configurations, self._crds, parts.use_certificate
         )
         self._events = Events(api, parts.budgets)
-        self._replicas = Replicas(api, namespace, seconds, self._routes.is_current, self._routes.relist)
-        self._confirmations = Confirmations(parts.table, self._routes, self._replicas, parts.budgets)
-        self._calls = CallHealth(parts.table, self._routes, self._replicas, parts.budgets)
+        self._replicas = Replicas(api, namespace, seconds, self._caches.is_current, self._caches.relist)
+        self._confirmations = Confirmations(parts.table, self._caches.routes, self._replicas, parts.budgets)
+        self._calls = CallHealth(parts.table, self._caches.routes, self._replicas, parts.budgets)
         issues = not settings.no_backend_certificates
         self._issued = IssuedTrust(api, parts.table, parts.budgets, namespace, seconds, issues)
         parts.table.issuer = f"system:serviceaccount:{namespace}:{names.PROXY}" if issues else None
@@ -98,19 +98,19 @@ class Cluster:
         own: list[Watched[Any]] = [self._guard, *self._configurations.values(), *self._crds.values()]
         lists = Stage(
             [
-                self._routes.run,
+                self._caches.run,
                 self._certificates.run,
                 *(each.watch.run for each in own),
                 guard.run,
                 events.run,
                 self._calls.run,
             ],
-            self._routes.first_reads() | {str(each.watch.collection): each.watch.listed for each in own},
+            self._caches.first_reads() | {str(each.watch.collection): each.watch.listed for each in own},
         )
         joining = Stage(
             [self._confirmations.run, self._replicas.run], {"its own Lease": self._replicas.joined}
         )
-        coverage = Coverage(table, self._routes, self._configurations)
+        coverage = Coverage(table, self._caches.routes, self._configurations)
         return Source(
             guard.judge,
             caches=[lists, Stage([ca_from.run, issued.run], trust_reads), joining],
@@ -143,7 +143,7 @@ class Cluster:
             for type_, watched in self._configurations.items()
         ]
         registration = RegistrationController(
-            table, self._routes, writers, self._rotation, self._parts.budgets, self._parts.metrics
+            table, self._caches.discovery, writers, self._rotation, self._parts.budgets, self._parts.metrics
         )
         conversion = ConversionController(
             namespace,
@@ -167,7 +167,7 @@ class Cluster:
         status = StatusController(
             self._api,
             table,
-            self._routes,
+            self._caches,
             self._parts.budgets,
             registration,
             conversion,
@@ -175,12 +175,12 @@ class Cluster:
             self._confirmations,
             self._calls,
         )
-        policies = PolicyStatusController(self._api, table.policy, self._routes.policies)
+        policies = PolicyStatusController(self._api, table.policy, self._caches.policies)
         backend_secrets = IssuingController(
-            self._api, table, self._parts.budgets, self._issued, self._routes.is_current
+            self._api, table, self._parts.budgets, self._issued, self._caches.is_current
         )
         issuing = [self._certificates.lead] if isinstance(self._certificates, SelfIssued) else []
-        lists = self._routes.relist() | {
+        lists = self._caches.relist() | {
             type_: each.watch.relist() for type_, each in self._configurations.items()
         }
         return [

@@ -1,7 +1,10 @@
-"""The route table, filled from a cluster's WebhookRoutes, policies, Services and Namespaces."""
+"""The watches that fill the route table from a cluster, and whether the table is still current.
+
+Routes, policies and discovery each have a cache of their own in this package. Services and Namespaces go
+straight into the table.
+"""
 
 import asyncio
-import logging
 import math
 import time
 from collections.abc import Awaitable, Callable
@@ -9,47 +12,33 @@ from functools import partial
 from typing import Any, TypeVar
 
 from proxy.budgets.budget import Budgets
-from proxy.kube.api import API, APIError
-from proxy.kube.discovery import DiscoveryReader
+from proxy.kube.api import API
 from proxy.kube.lists import Collection
-from proxy.kube.queue import WorkQueue
 from proxy.kube.watch import Key, Unusable, Watch
-from proxy.model import names, wire
-from proxy.model.discovery import Discovery
+from proxy.model import names
 from proxy.model.objects import Namespace, Object, ServiceSpec
-from proxy.model.stored import RouteStatus, StoredPolicy, StoredRoute, StoredService
-from proxy.routing.offload import LARGE_JSON_BYTES, offload
-from proxy.routing.route import Fault, Route, compile_stored, unreadable_route
+from proxy.model.stored import StoredPolicy, StoredRoute, StoredService
+from proxy.routing.route import Fault
 from proxy.routing.table import RouteTable
-from proxy.signals import Signal
+from proxy.sources.discovery import DiscoveryCache
 from proxy.sources.policies import COLLECTION, PolicyCache
+from proxy.sources.routes import RouteCache
 from proxy.telemetry.metrics import Metrics
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T", bound=Object)
 
-DISCOVERY_SECONDS = 2
 # The table is relied on for this long beyond --watch-timeout: time to notice a dead watch, and to list again.
 STALE_MARGIN_SECONDS = 10
-
-
-def route_path(namespace: str, name: str) -> str:
-    return f"/apis/{names.API_VERSION}/namespaces/{namespace}/{names.PLURAL}/{name}"
 
 
 class ClusterSource:
     def __init__(
         self, api: API, table: RouteTable, budgets: Budgets, metrics: Metrics, watch_seconds: int
     ) -> None:
-        self.statuses: dict[Key, RouteStatus] = {}
-        self.status_changed: Signal[[str]] = Signal()  # With the namespace.
-        self.discovery_changed: Signal[[]] = Signal()
+        self.routes = RouteCache(table, budgets, metrics)
         self.policies = PolicyCache(table, metrics)
-        self._table, self._budgets, self._metrics = table, budgets, metrics
-        self._reader = DiscoveryReader(api)
-        self._reading, self._discovered = asyncio.Lock(), asyncio.Event()
-        self._ready: set[Key] = set()
+        self.discovery = DiscoveryCache(api, table, metrics)
+        self._table, self._metrics = table, metrics
         self._max_age = watch_seconds + STALE_MARGIN_SECONDS
         metrics.source_max_age.set(self._max_age)
         self._current_as_of: dict[Collection, float] = {}
@@ -77,7 +66,7 @@ class ClusterSource:
         # A route or a label that waited for a debt would let writes pass unreviewed, so only Services wait.
         self._watches: dict[str, Watch[Any]] = {
             "WebhookRoutes": watch(
-                Collection(f"/apis/{names.API_VERSION}/{names.PLURAL}"), StoredRoute, self._apply_route
+                Collection(f"/apis/{names.API_VERSION}/{names.PLURAL}"), StoredRoute, self.routes.apply
             ),
             "Services": watch(
                 Collection("/api/v1/services"), StoredService, self._apply_service, may_delay=True
@@ -102,13 +91,11 @@ class ClusterSource:
         async with asyncio.TaskGroup() as group:
             for watch in self._watches.values():
                 group.create_task(watch.run())
-            group.create_task(
-                WorkQueue[str]("discovery", lambda _: self._poll_discovery()).run({"/apis": ()})
-            )
+            group.create_task(self.discovery.run())
 
     def first_reads(self) -> dict[str, asyncio.Event]:
         lists = {f"the list of {kind}": watch.listed for kind, watch in self._watches.items()}
-        return {"API discovery": self._discovered, **lists}
+        return {"API discovery": self.discovery.listed, **lists}
 
     def relist(self) -> dict[str, asyncio.Event]:
         """Each event is set once the table holds all that was stored before this call."""
@@ -128,68 +115,11 @@ class ClusterSource:
 
     async def _serves_policies(self) -> bool:
         """A restarting API server lists its CRDs a moment late, which must not lift any policy."""
-        await self._discovered.wait()
-        if not self._reader.recent.get(names.GROUP, names.VERSION, names.PLURAL):
-            return True  # It lists not even the routes' CRD, so it says nothing of theirs.
-        discovery = self._reader.recent if self.policies.seen else self._reader.current
+        await self.discovery.listed.wait()
+        if not self.discovery.recent.get(names.GROUP, names.VERSION, names.PLURAL):
+            return True  # Not even the routes' CRD is listed, so this absence proves nothing.
+        discovery = self.discovery.recent if self.policies.seen else self.discovery.current
         return discovery.get(names.GROUP, names.VERSION, names.POLICY_PLURAL) is not None
-
-    @property
-    def recent_discovery(self) -> Discovery:
-        return self._reader.recent
-
-    async def refresh_discovery(self) -> None:
-        """For a decision that should know of a CRD made a moment ago. A failure keeps the last result."""
-        try:
-            await self._poll_discovery()
-        except APIError as error:
-            log.debug("keeping the last discovery", extra={"cause": str(error)})
-
-    async def _poll_discovery(self) -> float:
-        async with self._reading:
-            before = (self._reader.current, self._reader.recent)
-            await self._reader.refresh()
-        if (self._reader.current, self._reader.recent) != before:
-            self._table.discovery = self._reader.current
-            self.discovery_changed.fire()
-        self._discovered.set()
-        self._metrics.source_synced.labels("discovery").set_to_current_time()
-        return DISCOVERY_SECONDS
-
-    def wrote_status(self, route: Route, status: RouteStatus) -> None:
-        """So that it is not written again before the watch reports it."""
-        if self._table.routes(route.metadata.namespace).get(route.metadata.name) is route:
-            self.statuses[route.metadata.namespace, route.metadata.name] = status
-            self.status_changed.fire(route.metadata.namespace)
-
-    async def _apply_route(self, key: Key, stored: StoredRoute | Unusable | None) -> None:
-        namespace, name = key
-        known = self._table.routes(namespace).get(name)
-        if stored is None:
-            with self._table.editing(namespace) as tenant:
-                tenant.routes.pop(name, None)
-        elif isinstance(stored, Unusable):
-            with self._table.editing(namespace) as tenant:
-                tenant.routes[name] = unreadable_route(stored.metadata, stored.cause)
-        elif not known or known.revision != _revision(stored):
-            is_large, share = len(stored.spec) > LARGE_JSON_BYTES, self._budgets.of(namespace).loop
-            route = await offload(partial(_compile, stored), if_=is_large, charge=share.charge)
-            with self._table.editing(namespace) as tenant:
-                tenant.routes[name] = route
-        self._note_status(key, stored)
-
-    def _note_status(self, key: Key, stored: StoredRoute | Unusable | None) -> None:
-        self._ready.discard(key)
-        if stored is None:
-            self.statuses.pop(key, None)
-        else:
-            status = RouteStatus() if isinstance(stored, Unusable) else stored.read_status()
-            if status.is_ready(stored.metadata.generation):
-                self._ready.add(key)
-            if self.statuses.get(key) != status:
-                self.statuses[key] = status
-                self.status_changed.fire(key[0])
-        self._metrics.count_routes(ready=len(self._ready), total=len(self.statuses))
 
     def _apply_service(self, key: Key, stored: StoredService | Unusable | None) -> None:
         namespace, name = key
@@ -213,18 +143,3 @@ class ClusterSource:
         if terminating != bool(tenant and tenant.terminating):
             with self._table.editing(key[1]) as tenant:
                 tenant.terminating = terminating
-
-
-def _compile(stored: StoredRoute) -> Route:
-    route = compile_stored(stored.metadata, wire.decode(wire.anything, stored.spec))
-    route.revision = _revision(stored)
-    return route
-
-
-def _revision(stored: StoredRoute) -> int:
-    """Changes with anything that routing depends on, and not with status or labels.
-
-    The generation is not enough: after etcd is restored, one number can stand for another spec.
-    """
-    metadata = stored.metadata
-    return hash((metadata.uid, metadata.generation, metadata.deletion_timestamp, bytes(stored.spec)))

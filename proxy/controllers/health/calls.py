@@ -18,7 +18,7 @@ from proxy.kube.replicas import Replicas
 from proxy.model.stored import BACKEND_HEALTHY
 from proxy.routing.route import Fault, Hook, Route
 from proxy.routing.table import RouteTable
-from proxy.sources.cluster import ClusterSource
+from proxy.sources.routes import RouteCache
 from proxy.telemetry.calls import Call
 
 # Calls are judged over this long, so that a blip changes nothing.
@@ -89,10 +89,8 @@ class _Record:
 
 
 class CallHealth:
-    def __init__(
-        self, table: RouteTable, source: ClusterSource, replicas: Replicas, budgets: Budgets
-    ) -> None:
-        self._table, self._source = table, source
+    def __init__(self, table: RouteTable, cache: RouteCache, replicas: Replicas, budgets: Budgets) -> None:
+        self._table, self._cache = table, cache
         self._topic = replicas.topic("calls", dict[str, dict[str, Fault | None]])
         self._queue = WorkQueue("health of calls", self._reconcile, budget_of=budgets.of)
         self._records: dict[str, dict[str, _Record]] = {}  # By namespace and `_key`.
@@ -127,7 +125,7 @@ class CallHealth:
             self._begin(hook, State.ANSWERING)
 
     def _is_said_to_fail(self, route: Route) -> bool:
-        status = self._source.statuses.get((route.metadata.namespace, route.metadata.name))
+        status = self._cache.statuses.get((route.metadata.namespace, route.metadata.name))
         condition = status.condition(BACKEND_HEALTHY) if status else None
         return condition is not None and condition.reason not in (BACKEND_HEALTHY, EXPIRING)
 

@@ -28,7 +28,7 @@ from proxy.routing.policy import NamespacePolicy
 from proxy.routing.route import Fault, Hook, Route
 from proxy.routing.table import RouteTable
 from proxy.signals import Signal
-from proxy.sources.cluster import ClusterSource
+from proxy.sources.discovery import DiscoveryCache
 from proxy.telemetry.metrics import Metrics
 
 # The API server needs a moment to load a stored configuration: without this, 1 write in 15 slips past.
@@ -103,14 +103,14 @@ class RegistrationController:
     def __init__(
         self,
         table: RouteTable,
-        source: ClusterSource,
+        discovery: DiscoveryCache,
         writers: Sequence[Writer],
         rotation: CARotation,
         budgets: Budgets,
         metrics: Metrics,
     ) -> None:
         self.changed: Signal[[str]] = Signal()  # With a namespace whose routes may have another status now.
-        self._table, self._source, self._rotation, self._metrics = table, source, rotation, metrics
+        self._table, self._discovery, self._rotation, self._metrics = table, discovery, rotation, metrics
         self._writers, self._budgets = writers, budgets
         self._queue = WorkQueue("registration", self._reconcile)
         self._retries = WorkQueue("refused routes", self._retry)
@@ -123,7 +123,7 @@ class RegistrationController:
         causes = [self._rotation.bundle_changed, *(each.changed for each in self._writers)]
         self._metrics.registration_lag.set_function(self._lag)
         try:
-            with self._table.listening(self._note), self._source.discovery_changed.listening(self._note_all):
+            with self._table.listening(self._note), self._discovery.changed.listening(self._note_all):
                 await asyncio.gather(self._queue.run({names.CONFIGURATION: causes}), self._retries.run())
         finally:
             self._metrics.registration_lag.set_function(lambda: 0)
@@ -176,7 +176,7 @@ class RegistrationController:
             return None
         wrote, failures = [], list[Exception]()
         if self._in(State.CHANGED):
-            await self._source.refresh_discovery()
+            await self._discovery.poll_now()
             for namespace, progress in self._in(State.CHANGED):
                 try:
                     await self._budgets.of(namespace).loop.measure(self._plan(namespace, progress))
@@ -218,7 +218,7 @@ class RegistrationController:
 
     async def _subscribe(self, namespace: str, progress: Progress, writer: Writer, hooks: list[Hook]) -> None:
         """After a refusal, a namespace's changes get dry runs first, so that they block no further write."""
-        policy, discovery = self._table.policy.for_namespace(namespace), self._source.recent_discovery
+        policy, discovery = self._table.policy.for_namespace(namespace), self._discovery.recent
 
         async def subscribe(some: list[Hook]) -> frozenset[Subscription]:
             is_large = sum(hook.rule_count() for hook in some) > LARGE_RULE_COUNT

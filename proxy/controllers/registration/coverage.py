@@ -13,7 +13,7 @@ from proxy.kube.watched import Watched
 from proxy.model.configuration import Configuration
 from proxy.routing.route import Route
 from proxy.routing.table import RouteTable
-from proxy.sources.cluster import ClusterSource
+from proxy.sources.routes import RouteCache
 
 _CHECK_SECONDS = 0.25
 
@@ -22,10 +22,10 @@ class Coverage:
     """Only the namespaces that had routes at the start count, so that new ones cannot hold a rollout up."""
 
     def __init__(
-        self, table: RouteTable, source: ClusterSource, configurations: Mapping[str, Watched[Configuration]]
+        self, table: RouteTable, cache: RouteCache, configurations: Mapping[str, Watched[Configuration]]
     ) -> None:
         self.complete = asyncio.Event()
-        self._table, self._source, self._configurations = table, source, configurations
+        self._table, self._cache, self._configurations = table, cache, configurations
         self._uncovered: list[str] = []
         self._waited = False
 
@@ -61,5 +61,5 @@ class Coverage:
         )
 
     def _reason(self, route: Route) -> str | None:
-        status = self._source.statuses[route.metadata.namespace, route.metadata.name]
+        status = self._cache.statuses[route.metadata.namespace, route.metadata.name]
         return next((each.reason for each in status.conditions if each.type == "Ready"), None)

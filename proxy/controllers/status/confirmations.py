@@ -11,20 +11,18 @@ from proxy.kube.queue import WorkQueue
 from proxy.kube.replicas import Replicas
 from proxy.routing.route import Route
 from proxy.routing.table import Endpoint, RouteTable
-from proxy.sources.cluster import ClusterSource
+from proxy.sources.routes import RouteCache
 
 
 class Confirmations:
-    def __init__(
-        self, table: RouteTable, source: ClusterSource, replicas: Replicas, budgets: Budgets
-    ) -> None:
-        self._table, self._source = table, source
+    def __init__(self, table: RouteTable, cache: RouteCache, replicas: Replicas, budgets: Budgets) -> None:
+        self._table, self._cache = table, cache
         self._topic = replicas.topic("enforced-routes", dict[str, list[str]])
         self._queue = WorkQueue("confirmations", self._reconcile, budget_of=budgets.of)
         self.changed = self._topic.changed
 
     async def run(self) -> None:
-        with self._table.listening(self._queue.add), self._source.status_changed.listening(self._queue.add):
+        with self._table.listening(self._queue.add), self._cache.status_changed.listening(self._queue.add):
             await self._queue.run()
 
     def missing(self, route: Route) -> list[str]:
@@ -39,7 +37,7 @@ class Confirmations:
         self._topic.post(namespace, sorted(filter(None, map(self._digest, waiting))))
 
     def _is_ready(self, route: Route) -> bool:
-        status = self._source.statuses.get((route.metadata.namespace, route.metadata.name))
+        status = self._cache.statuses.get((route.metadata.namespace, route.metadata.name))
         return status is not None and status.is_ready(route.metadata.generation)
 
     def _digest(self, route: Route) -> str | None:

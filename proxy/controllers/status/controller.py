@@ -19,7 +19,8 @@ from proxy.model.objects import Object
 from proxy.model.stored import BACKEND_HEALTHY
 from proxy.routing.route import CONVERSION, PENDING, Route
 from proxy.routing.table import RouteTable
-from proxy.sources.cluster import ClusterSource, route_path
+from proxy.sources.cluster import ClusterSource
+from proxy.sources.routes import route_path
 from proxy.validation import checks
 
 _WRITERS = 8
@@ -52,12 +53,12 @@ class StatusController:
     async def run(self) -> None:
         with (
             self._table.listening(self._queue.add),
-            self._source.status_changed.listening(self._queue.add),
+            self._source.routes.status_changed.listening(self._queue.add),
             self._registration.changed.listening(self._queue.add),
             self._confirmations.changed.listening(self._queue.add),
             self._calls.changed.listening(self._queue.add),
             self._probes.changed.listening(self._queue.add),
-            self._source.discovery_changed.listening(
+            self._source.discovery.changed.listening(
                 lambda: self._queue.add(*self._table.routed_namespaces())
             ),
             self._conversion.changed.listening(lambda: self._queue.add(*self._converting)),
@@ -105,7 +106,7 @@ class StatusController:
         found = conditions.findings(
             route, self._table, inspection, self._conversion.fault, self._registration.fault(route)
         )
-        before = self._source.statuses[key]
+        before = self._source.routes.statuses[key]
         health = backend_healthy(route, self._probes, self._calls, before.condition(BACKEND_HEALTHY))
         # While the answer is moments away, say nothing: the status then names an older generation, or
         # holds what an earlier leader found.
@@ -121,7 +122,7 @@ class StatusController:
         if wanted != before:
             self._budgets.of(key[0]).api_writes.charge(1)
             await write_status(self._api, route_path(*key), route.metadata.uid, wanted)
-            self._source.wrote_status(route, wanted)
+            self._source.routes.wrote_status(route, wanted)
 
 
 async def write_status(api: API, path: str, uid: str, status: Struct) -> None:

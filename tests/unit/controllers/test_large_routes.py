@@ -11,7 +11,7 @@ from proxy.budgets import budget
 from proxy.controllers.registration import controller
 from proxy.dispatch.context import RequestContext
 from proxy.model.admission import Review
-from proxy.sources import cluster as routes
+from proxy.sources import routes
 from proxy.validation import guard
 from tests.support.clock import until
 from tests.support.manifests import route, rule, webhook

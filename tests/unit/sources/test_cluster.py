@@ -7,7 +7,7 @@ import tracemalloc
 import pytest
 
 from proxy.model.admission import Request, Resource
-from proxy.sources import cluster as routes
+from proxy.sources import routes
 from tests.support.clock import on_fake_clock, until
 from tests.support.manifests import service, webhook
 from tests.support.memory_install import BACKEND, MUTATING, installed
