@@ -11,6 +11,7 @@ FLAGS = [
 ]
 
 EVERYTHING = [webhook("/deny", rule("*/*", "*", "*", "*"))]
+BY_A_CONTROLLER = {"resource": "pods", "userInfo": {"username": "system:kube-controller-manager"}}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +73,7 @@ def test_self_recovery_admits_the_backend_pods_of_every_route_in_the_namespace(t
 
     def admitted():
         pods = [pod(labels={"app": app}) for app in ("backend", "second", "unrouted")]
-        return [team.validate(each, resource="pods")["allowed"] for each in pods]
+        return [team.validate(each, **BY_A_CONTROLLER)["allowed"] for each in pods]
 
     services = team.service("second"), team.service("unrouted")
     team.apply(*services, *routes()).backend.stop()
@@ -81,18 +82,19 @@ def test_self_recovery_admits_the_backend_pods_of_every_route_in_the_namespace(t
     assert admitted() == [False, False, False]
 
 
-def test_self_recovery_admits_only_the_backends_own_pods_and_only_on_failure(team):
+def test_self_recovery_admits_only_the_backends_own_pods_and_only_while_it_is_down(team):
     own, other = pod(labels={"app": "backend"}), pod(labels={"app": "shop"})
     hooks = [webhook("/deny", rule("pods configmaps", "CREATE UPDATE"))]
     team.serve(validating=hooks)
-    assert failure_in(team.validate(own, resource="pods"), 403)
+    assert failure_in(team.validate(own, **BY_A_CONTROLLER), 403)
 
     team.backend.stop()
-    admitted = team.validate(own, resource="pods")
+    admitted = team.validate(own, **BY_A_CONTROLLER)
     assert admitted["allowed"] and "selfRecovery" in admitted["warnings"][0]
-    assert failure_in(team.validate(other, resource="pods"))
-    assert failure_in(team.validate(own, resource="configmaps"))
-    assert failure_in(team.validate(own, resource="pods", operation="UPDATE", oldObject=other))
+    assert failure_in(team.validate(other, **BY_A_CONTROLLER))
+    assert failure_in(team.validate(own, **BY_A_CONTROLLER | {"resource": "configmaps"}))
+    assert failure_in(team.validate(own, **BY_A_CONTROLLER | {"userInfo": {"username": "mallory"}}))
+    assert failure_in(team.validate(own, operation="UPDATE", oldObject=other, **BY_A_CONTROLLER))
 
     team.serve(backend={"selfRecovery": False}, validating=hooks)
-    assert failure_in(team.validate(own, resource="pods"))
+    assert failure_in(team.validate(own, **BY_A_CONTROLLER))

@@ -18,9 +18,10 @@ def test_three_silent_ignore_mutators_leave_a_healthy_fail_one_its_say(new_tenan
 
 def test_two_backends_that_are_down_block_each_others_pods_only_natively(new_tenant):
     def statuses(tenant):
+        tenant.backend.stop()
         return [tenant.create(pod(labels={"app": app})).status for app in ("backend", "second", "shop")]
 
-    native, routed, hooks = new_tenant(), new_tenant(), [webhook("/error", rule("pods"))]
+    native, routed, hooks = new_tenant(), new_tenant(), [webhook("/allow", rule("pods"))]
     routed.create(service(routed.namespace, "second")).ok()
     routed.route(validating=hooks)
     routed.route("second", backend={"service": {"name": "second", "port": BACKEND_PORT}}, validating=hooks)
