@@ -76,8 +76,8 @@ class Conversion:
         self._demoted: TTLCache[tuple[str, str], bool] = TTLCache(10_000, DEMOTED_SECONDS)
         self._patience: TTLCache[tuple[str, str], Share] = TTLCache(10_000, 10 * DEMOTED_SECONDS)
         self._default_budgets = {
-            crd: _DefaultBudget(table.policy.for_namespace(grant.default), budgets.commons)
-            for crd, grant in table.policy.grants.items()
+            crd: _DefaultBudget(table.policy.for_namespace(opt_in.default), budgets.commons)
+            for crd, opt_in in table.policy.opt_ins.items()
         }
 
     async def convert(self, review: Review, context: RequestContext) -> Response:
@@ -99,10 +99,10 @@ class Conversion:
 
     def _owner(self, crd: str, namespace: str) -> str | None:
         """The namespace, if it is opted in to convert its own objects. Otherwise they are the default's."""
-        grant, tenant = self._table.policy.grants.get(crd), self._table.tenants.get(namespace)
+        opt_in, tenant = self._table.policy.opt_ins.get(crd), self._table.tenants.get(namespace)
         if tenant and tenant.terminating:  # Kubernetes must be able to list the objects to delete them.
             return None
-        is_opted_in = grant and namespace not in ("", grant.default) and grant.allows(namespace)
+        is_opted_in = opt_in and namespace not in ("", opt_in.default) and opt_in.allows(namespace)
         return namespace if is_opted_in else None
 
     async def _convert_part(self, part: _Part, owner: str | None) -> list[Raw] | str:
@@ -169,12 +169,12 @@ class Conversion:
         return converted
 
     async def _ask_default(self, part: _Part) -> list[Raw]:
-        if (grant := self._table.policy.grants.get(part.crd)) is None:
+        if (opt_in := self._table.policy.opt_ins.get(part.crd)) is None:
             raise CallError("the administrator has not opted it in with --conversion")
-        if (default := self._table.converter(part.crd, grant.default)) is None:
-            raise CallError(f"no WebhookRoute in namespace {grant.default} has its default converter")
+        if (default := self._table.converter(part.crd, opt_in.default)) is None:
+            raise CallError(f"no WebhookRoute in namespace {opt_in.default} has its default converter")
         budget = self._default_budgets[part.crd]
-        budget.follow(self._table.policy.for_namespace(grant.default))
+        budget.follow(self._table.policy.for_namespace(opt_in.default))
         try:
             return await self._ask(default, part, budget)
         except CallError as error:

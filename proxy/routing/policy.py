@@ -4,6 +4,7 @@ The flags are the base, and the WebhookRoutePolicies that select a namespace ove
 of that is worked out when a policy or a label changes, so their number costs a review nothing.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from copy import copy
@@ -18,13 +19,35 @@ from proxy.model import names, wire
 from proxy.model.names import NAME_LABEL
 from proxy.model.patterns import Namespaces
 from proxy.routing.exclusions import Exclusions
-from proxy.routing.grants import Grant
 from proxy.routing.selectors import Selector, selects
 
 MIB = 1024 * 1024
 # The cluster must be able to start, whatever becomes of the proxy.
 SYSTEM_NAMESPACES = ("kube-system", "kube-node-lease", "kube-public")
 BUDGET = "budgets."
+_OPT_IN = re.compile(rf"{names.DNS_LABEL}\.{names.DNS_SUBDOMAIN}={names.DNS_LABEL}(,(\*|{names.DNS_LABEL}))*")
+
+
+class OptIn(NamedTuple):
+    """One `--conversion`: the namespaces that the administrator lets convert a CRD."""
+
+    crd: str
+    default: str  # The namespace whose converter serves all that have none.
+    others: frozenset[str]  # Those that may bring their own. "*" is any.
+
+    @classmethod
+    def parse(cls, text: str) -> "OptIn":
+        if not _OPT_IN.fullmatch(text):
+            raise ValueError(
+                f"{text!r} is not CRD=NAMESPACE[,NAMESPACE...], such as orders.shop.example=home,team-a; "
+                "the first namespace holds the default converter and cannot be *"
+            )
+        crd, _, namespaces = text.partition("=")
+        default, *others = namespaces.split(",")
+        return cls(crd, default, frozenset(others))
+
+    def allows(self, namespace: str) -> bool:
+        return namespace == self.default or namespace in self.others or "*" in self.others
 
 
 class Override(NamedTuple):
@@ -36,7 +59,7 @@ class Override(NamedTuple):
     values: Mapping[str, Any]  # Only what it sets, by its path in the spec, such as "budgets.maxRoutes".
     excluded: tuple[str, ...]
     problem: str | None = None  # Set if the spec could not be read whole. It may then only narrow.
-    blocks: bool = False  # Whether it may forbid what nobody can tell. Then no backend is called.
+    blocks: bool = False  # An unreadable field may forbid routing, so no backend is called.
 
 
 @dataclass(frozen=True)
@@ -105,7 +128,7 @@ class NamespacePolicy:
 
 
 class _Case(NamedTuple):
-    """All that sets one namespace apart. Those of one case share their NamespacePolicy."""
+    """All that decides a namespace's settings. Namespaces that agree in it share one NamespacePolicy."""
 
     excluded: bool
     bypassed: bool
@@ -118,9 +141,9 @@ class Policy:
         excluded_namespaces: Iterable[str] = (),
         excluded_resources: Iterable[str] = (),
         limits: Limits | None = None,
-        grants: Iterable[Grant] = (),
+        opt_ins: Iterable[OptIn] = (),
     ) -> None:
-        self.grants = {grant.crd: grant for grant in grants}  # These belong to a CRD, not to a namespace.
+        self.opt_ins = {each.crd: each for each in opt_ins}
         self.overrides: dict[str, Override] = {}
         self.excluded_namespaces = Namespaces.parse(" ".join([*SYSTEM_NAMESPACES, *excluded_namespaces]))
         self._excluded_resources, self._limits = tuple(excluded_resources), limits or Limits()
@@ -129,7 +152,7 @@ class Policy:
         self._combined: dict[_Case, NamespacePolicy] = {}
 
     def for_namespace(self, name: str) -> NamespacePolicy:
-        """A namespace that was never labelled has only its name. That of a cluster-scoped object is ""."""
+        """A namespace whose labels are unknown is selected by its name. A cluster-scoped object's is ""."""
         case = self._cases.get(name) or self._case(name, {NAME_LABEL: name})
         if (combined := self._combined.get(case)) is None:
             combined = self._combined[case] = self._combine(case)
@@ -139,7 +162,7 @@ class Policy:
         return {**wire.read(dict[str, str], self._labels.get(namespace, b"{}")), NAME_LABEL: namespace}
 
     def label(self, namespace: str, labels: Mapping[str, str] | None) -> bool:
-        """None forgets the namespace. Returns whether that is news. Its first labels are, even if empty."""
+        """Set a namespace's labels, or with None forget it. Returns whether anything changed."""
         before = self._labels.get(namespace)
         if labels is None:
             self._labels.pop(namespace, None)
@@ -148,7 +171,7 @@ class Policy:
             self._labels[namespace] = wire.encode(labels)
             self._cases[namespace] = self._case(namespace, {**labels, NAME_LABEL: namespace})
         if len(self._combined) > 2 * len(self._cases):
-            self._combined.clear()  # Most are of no namespace any more.
+            self._combined.clear()  # Most of its entries belong to no namespace any more.
         return self._labels.get(namespace) != before
 
     def override(self, name: str, override: Override | None) -> list[str]:

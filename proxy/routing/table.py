@@ -91,20 +91,20 @@ class RouteTable(RouteStore):
 
     def converter(self, crd: str, namespace: str) -> Hook | None:
         """The namespace's own converter for a CRD, if it has one and may."""
-        grant = self.policy.grants.get(crd)
-        if grant is None or not grant.allows(namespace):
+        opt_in = self.policy.opt_ins.get(crd)
+        if opt_in is None or not opt_in.allows(namespace):
             return None
         routes = [route for _, route in sorted(self.routes(namespace).items())]
         # The whole cluster depends on the default, so it serves for as long as its route exists. One that is
         # switched off counts as failing, so that the default stands in only where that loses nothing.
-        if namespace != grant.default:
+        if namespace != opt_in.default:
             policy = self.policy.for_namespace(namespace)
             routes = [r for r in routes if (policy.routed or policy.disabled_by) and not self._is_leaving(r)]
         hooks = (hook for route in routes for hook in route.hooks)
         return next((hook for hook in hooks if hook.type == CONVERSION and hook.name == crd), None)
 
     def service(self, route: Route) -> ServiceSpec | Fault | None:
-        """Of another namespace's Service, a route learns nothing without its consent."""
+        """A route learns nothing about another namespace's Service, unless that consents."""
         service = self.stored_service(route.target.namespace, route.target.service)
         if route.is_shared and not consents(service, route.metadata.namespace):
             return faults.no_consent(route)
@@ -141,11 +141,11 @@ class RouteTable(RouteStore):
         ca = trust.ca + b"".join(each.certificate for each in trust.previous)
         return Endpoint(service.cluster_ip, route.target.port, route.target.hostname, ca)
 
-    async def resolve_again(self, route: Route, seconds: float = REREAD_SECONDS) -> Endpoint | None:
+    async def resolve_again(self, route: Route) -> Endpoint | None:
         """After a certificate error: the endpoint once its CA was read again, if the route still has one."""
         if not isinstance(ca := route.target.ca, bytes):
             with suppress(TimeoutError):
-                async with asyncio.timeout(min(seconds, REREAD_SECONDS)):
+                async with asyncio.timeout(REREAD_SECONDS):
                     await self.rereads.ask(_trust_key(route, ca))
         if self.routes(route.metadata.namespace).get(route.metadata.name) is not route:
             return None
@@ -162,8 +162,8 @@ class RouteTable(RouteStore):
         return bool(route.metadata.deletion_timestamp) or self.tenants[route.metadata.namespace].terminating
 
     def converts_by_default(self, route: Route) -> bool:
-        grants = (self.policy.grants.get(hook.name) for hook in route.hooks if hook.type == CONVERSION)
-        return any(grant and grant.default == route.metadata.namespace for grant in grants)
+        opt_ins = (self.policy.opt_ins.get(hook.name) for hook in route.hooks if hook.type == CONVERSION)
+        return any(opt_in and opt_in.default == route.metadata.namespace for opt_in in opt_ins)
 
 
 def _trust_key(route: Route, source: CASource | Issuer) -> TrustKey:

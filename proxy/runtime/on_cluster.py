@@ -62,7 +62,7 @@ class Cluster:
         }
         self._crds = {
             name: Watched(api, crds.COLLECTION, name, Definition, seconds)
-            for name in parts.table.policy.grants
+            for name in parts.table.policy.opt_ins
         }
         self._rotation = CARotation(
             namespace, self._guard, self._configurations, self._crds, parts.use_certificate

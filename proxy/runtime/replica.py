@@ -16,23 +16,26 @@ from proxy.budgets.budget import Budgets
 from proxy.budgets.share import Share
 from proxy.cel.workers import Workers
 from proxy.certs import pki, tls
-from proxy.certs.files import CertificateFiles, ca_bundle
+from proxy.certs.files import CertificateFiles, ca_bundle, key_pair
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
+from proxy.dispatch.context import RequestContext
 from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.recovery import SelfRecovery
+from proxy.dispatch.verdict import Verdict, internal_error
+from proxy.model.admission import Review
 from proxy.model.messages import CommandError
 from proxy.routing.table import RouteTable
 from proxy.runtime import tuning
 from proxy.runtime.manager import Job, Manager, Stage
-from proxy.runtime.on_files import open_files
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
 from proxy.server.connections import Connections
 from proxy.server.listener import Listener, bind
 from proxy.server.monitoring import HANDSHAKES_AT_ONCE, HANDSHAKES_PER_SECOND, Monitoring, MonitoringServer
 from proxy.server.reviews import Reviews
+from proxy.sources.files import FileSource
 from proxy.telemetry import calls, logs, tracing
 from proxy.telemetry.metrics import CallMetrics, Metrics
 from proxy.trust.overlap import Overlap
@@ -122,7 +125,7 @@ class _Replica:
 
     async def _open_source(self, stack: AsyncExitStack, parts: Parts) -> Source:
         if self._settings.routes:
-            return open_files(self._settings, parts)
+            return _open_files(self._settings, parts)
         from proxy.runtime.on_cluster import open_cluster  # The Kubernetes client takes a second to import.
 
         return await stack.enter_async_context(open_cluster(self._settings, parts))
@@ -177,6 +180,20 @@ class _Replica:
     def _cannot_listen(self, port: int, error: Exception) -> CommandError:
         reason = getattr(error, "strerror", None) or error
         return CommandError(f"cannot listen on {self._settings.host} port {port}: {reason}")
+
+
+def _open_files(settings: Settings, parts: Parts) -> Source:
+    """The files are read at once, so no stage has a gate. Raises FileError."""
+    assert settings.routes and settings.tls_cert and settings.tls_key
+    certificate = CertificateFiles([settings.tls_cert, settings.tls_key], key_pair, parts.use_certificate)
+    routes = FileSource(settings.routes, parts.table, parts.metrics)
+    return Source(_refuse_routes, [Stage([routes.run])], Stage([certificate.run]), routes.versions_of)
+
+
+async def _refuse_routes(review: Review, context: RequestContext) -> Verdict:
+    verdict = Verdict()
+    verdict.refuse(internal_error("with --routes there is no cluster to check an author's rights"), "error")
+    return verdict
 
 
 async def _announce(manager: Manager, ports: dict[str, int]) -> None:

@@ -16,8 +16,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from proxy.budgets.budget import MAX_TOTAL_BUFFERED_BYTES
 from proxy.model import names
 from proxy.model.schema import matching, require_unique
-from proxy.routing.grants import Grant
-from proxy.routing.policy import Limits, Policy
+from proxy.routing.policy import Limits, OptIn, Policy
 
 PREFIX = "WEBHOOK_PROXY_"
 
@@ -63,7 +62,7 @@ class Settings(BaseSettings):
     no_backend_certificates: bool = False
     """Issue no certificates for backends. A route with issueCertificate is then not Ready."""
 
-    conversion: Annotated[list[Annotated[Grant, PlainValidator(Grant.parse)]], NoDecode, _Words] = []
+    conversion: Annotated[list[Annotated[OptIn, PlainValidator(OptIn.parse)]], NoDecode, _Words] = []
     """Take over a CRD's conversion. The first namespace holds the default converter, and the others
     (* for any) may bring their own."""
     exclude_namespace: Annotated[list[_NamespacePattern], NoDecode, _Words] = []
@@ -109,9 +108,9 @@ class Settings(BaseSettings):
 
     @field_validator("conversion")
     @classmethod
-    def _one_grant_each(cls, grants: list[Grant]) -> list[Grant]:
-        require_unique("CRD", (grant.crd for grant in grants))
-        return grants
+    def _each_crd_once(cls, opt_ins: list[OptIn]) -> list[OptIn]:
+        require_unique("CRD", (opt_in.crd for opt_in in opt_ins))
+        return opt_ins
 
     @model_validator(mode="after")
     def _flags_fit_together(self) -> Self:

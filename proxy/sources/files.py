@@ -99,7 +99,7 @@ class _Contents:
         self.versions = {
             each.name: versions_in(each)
             for each in documents
-            if is_definition(each) and each.name in policy.grants
+            if is_definition(each) and each.name in policy.opt_ins
         }
         self.policies = read_policies(documents)
         for document, problem in self.policies.problems:

@@ -78,8 +78,8 @@ def exclusion_problems(excluded: Iterable[str]) -> list[Problem]:
 
 
 def _is_default_converter(hook: Hook, policy: Policy) -> bool:
-    grant = policy.grants.get(hook.name) if hook.type == CONVERSION else None
-    return bool(grant and grant.default == hook.route.metadata.namespace)
+    opt_in = policy.opt_ins.get(hook.name) if hook.type == CONVERSION else None
+    return bool(opt_in and opt_in.default == hook.route.metadata.namespace)
 
 
 def reach_problems(route: Route, policy: Policy, discovery: Discovery) -> list[Problem]:

@@ -77,8 +77,8 @@ def owner_rights(hook: Hook) -> Iterator[Right]:
 
 def _mentioned_rights(route: Route, policy: Policy) -> Iterator[Right]:
     for hook in route.hooks:
-        grant = policy.grants.get(hook.name)
-        if hook.type == CONVERSION and grant and grant.allows(route.metadata.namespace):
+        opt_in = policy.opt_ins.get(hook.name)
+        if hook.type == CONVERSION and opt_in and opt_in.allows(route.metadata.namespace):
             resource, _, group = hook.name.partition(".")
             yield from (Right(group, resource, "", verb) for verb in ("get", "update"))
         for rule in hook.rules:

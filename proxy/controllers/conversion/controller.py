@@ -108,7 +108,7 @@ class ConversionController:
 
     def _note_registered(self, namespace: str) -> None:
         self._queue.add(
-            *(crd for crd, grant in self._table.policy.grants.items() if grant.default == namespace)
+            *(crd for crd, opt_in in self._table.policy.opt_ins.items() if opt_in.default == namespace)
         )
 
     def fault(self, name: str) -> Fault | None:
@@ -123,7 +123,7 @@ class ConversionController:
         if fault := self._why_leave_alone(crd):
             return fault
         if not self._has_default(name):
-            home = self._table.policy.grants[name].default
+            home = self._table.policy.opt_ins[name].default
             return Fault(
                 "NoDefaultConverter", f"CRD {name} waits for a working converter in namespace {home}"
             )
@@ -193,7 +193,7 @@ class ConversionController:
         self.changed.fire()
 
     async def _may_take(self, name: str, crd: Definition) -> bool:
-        default = self._table.converter(name, self._table.policy.grants[name].default)
+        default = self._table.converter(name, self._table.policy.opt_ins[name].default)
         seconds = self._registration.enforced_in(default.route) if default else None
         if seconds != 0:
             if seconds:
@@ -206,7 +206,7 @@ class ConversionController:
         return not self._why_leave_alone(crd)
 
     def _has_default(self, name: str) -> bool:
-        default = self._table.converter(name, self._table.policy.grants[name].default)
+        default = self._table.converter(name, self._table.policy.opt_ins[name].default)
         return default is not None and not isinstance(self._table.resolve(default.route), Fault)
 
     def _why_leave_alone(self, crd: Definition) -> Fault | None:

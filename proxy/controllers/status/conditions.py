@@ -133,9 +133,9 @@ def _out_of_force(route: Route, table: RouteTable) -> Fault | None:
 
 
 def _converter_fault(hook: Hook, table: RouteTable, crd_fault: Callable[[str], Fault | None]) -> Fault | None:
-    namespace, grant = hook.route.metadata.namespace, table.policy.grants.get(hook.name)
-    if grant is None or not grant.allows(namespace):
-        flag = f"{hook.name}={grant.default},{namespace}" if grant else f"{hook.name}={namespace}"
+    namespace, opt_in = hook.route.metadata.namespace, table.policy.opt_ins.get(hook.name)
+    if opt_in is None or not opt_in.allows(namespace):
+        flag = f"{hook.name}={opt_in.default},{namespace}" if opt_in else f"{hook.name}={namespace}"
         return Fault(
             "ConversionNotGranted",
             f"the administrator has not opted in CRD {hook.name} for namespace {namespace}, so this route "

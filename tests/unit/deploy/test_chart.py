@@ -12,7 +12,7 @@ import yaml
 from proxy import __version__
 from proxy.cli import serve
 from proxy.model import names
-from proxy.routing.grants import Grant
+from proxy.routing.policy import OptIn
 from proxy.runtime import settings
 from tests.support.chart import CHART, CLIENT_CA_VALUES, FULL_VALUES, ChartError, container, pod_spec, render
 from tests.support.tools import ROOT, tool
@@ -86,8 +86,8 @@ def test_values_reach_the_command(full):
         "max_buffered_bytes": 2**31,
         "max_patch_share": 1,
         "conversion": [
-            Grant("orders.shop.example", "home", frozenset({"team-a", "*"})),
-            Grant("carts.shop.example", "home", frozenset()),
+            OptIn("orders.shop.example", "home", frozenset({"team-a", "*"})),
+            OptIn("carts.shop.example", "home", frozenset()),
         ],
         "tls_cert": Path("/etc/webhook-proxy/tls/tls.crt"),
         "tls_key": Path("/etc/webhook-proxy/tls/tls.key"),

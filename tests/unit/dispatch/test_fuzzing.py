@@ -10,8 +10,7 @@ import pytest
 
 from proxy.backend.pool import Pool
 from proxy.model import admission, conversion, wire
-from proxy.routing.grants import Grant
-from proxy.routing.policy import Policy
+from proxy.routing.policy import OptIn, Policy
 from tests.support.certificates import identity
 from tests.support.dispatch import Dispatch, context
 from tests.support.manifests import route, service, webhook
@@ -125,7 +124,7 @@ def dispatch(tmp_path):
     }
     backend = {"service": {"name": "backend"}, "caBundle": identity("backend").ca_bundle}
     objects = [route("team", "main", backend, **hooks), service("team", port=443, clusterIP="127.0.0.1")]
-    return Dispatch(tmp_path, objects, Policy(grants=[Grant.parse(f"{CRD}=team")]))
+    return Dispatch(tmp_path, objects, Policy(opt_ins=[OptIn.parse(f"{CRD}=team")]))
 
 
 async def judged(judge, body):

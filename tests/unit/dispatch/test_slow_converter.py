@@ -5,8 +5,7 @@ from proxy.backend.pool import Pool
 from proxy.budgets import share
 from proxy.dispatch import conversion
 from proxy.model.conversion import Review
-from proxy.routing.grants import Grant
-from proxy.routing.policy import Policy
+from proxy.routing.policy import OptIn, Policy
 from tests.support.dispatch import Dispatch, context, routed
 
 CRD = "orders.shop.example"
@@ -19,7 +18,7 @@ async def test_a_converter_that_is_always_just_in_time_is_skipped_as_well(tmp_pa
     objects = [
         each for namespace in ("home", "team") for each in routed(namespace, conversion=[{"crd": CRD}])
     ]
-    dispatch = Dispatch(tmp_path, objects, Policy(grants=[Grant.parse(f"{CRD}=home,team")]))
+    dispatch = Dispatch(tmp_path, objects, Policy(opt_ins=[OptIn.parse(f"{CRD}=home,team")]))
     order = {"apiVersion": "shop.example/v1", "kind": "Order", "metadata": {"namespace": "team"}}
     envelope = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview"}
     request = {"uid": "1", "desiredAPIVersion": order["apiVersion"], "objects": [order]}

@@ -28,9 +28,9 @@ def test_a_variable_sets_a_flag_and_the_flag_wins(monkeypatch):
 
 
 def test_a_repeatable_flag_is_words_in_its_variable(monkeypatch):
-    flags = read("--conversion", "a.x.io=home,*", "--conversion", "b.x.io=home").policy().grants
+    flags = read("--conversion", "a.x.io=home,*", "--conversion", "b.x.io=home").policy().opt_ins
     monkeypatch.setenv("WEBHOOK_PROXY_CONVERSION", "a.x.io=home,*\n b.x.io=home")
-    assert read().policy().grants == flags
+    assert read().policy().opt_ins == flags
     assert (flags["a.x.io"].allows("any"), flags["b.x.io"].allows("any")) == (True, False)
 
 

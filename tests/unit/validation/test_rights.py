@@ -2,8 +2,7 @@
 
 import pytest
 
-from proxy.routing.grants import Grant
-from proxy.routing.policy import Policy
+from proxy.routing.policy import OptIn, Policy
 from proxy.validation.rights import MAX_RIGHTS, rights_of
 from tests.support.manifests import rule, webhook
 from tests.support.routes import DISCOVERY, compiled
@@ -60,6 +59,6 @@ def test_that_right_takes_no_room_from_a_route_at_the_limit():
 
 
 def test_a_converter_needs_to_read_and_write_what_it_converts():
-    policy = Policy(grants=[Grant.parse("orders.shop.example=team")])
+    policy = Policy(opt_ins=[OptIn.parse("orders.shop.example=team")])
     route = compiled(conversion=[{"crd": "orders.shop.example"}])
     assert needed(route, policy) == ["get orders.shop.example", "update orders.shop.example"]
