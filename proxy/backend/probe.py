@@ -2,8 +2,7 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -11,13 +10,13 @@ from cryptography import x509
 
 from proxy.backend import errors
 from proxy.backend.dialer import Dialer
-from proxy.certs import tls
 from proxy.model import names, wire
 from proxy.routing.route import Fault
 from proxy.routing.table import Endpoint
+from proxy.trust.bundles import certificates
 
 EXPIRING = "CertificateExpiring"
-# Long enough for one lost SYN, which is sent again after a second, and for two handshakes.
+# Long enough for one lost SYN, which is sent again after a second, and for the handshake.
 TIMEOUT_SECONDS = 3
 # A certificate is about to expire once whatever renews it should have. Knative renews with one day of seven
 # left, so that is a smaller part of its life. CloudNativePG renews with a week left, so it is less than that.
@@ -67,13 +66,14 @@ async def probe(
 def expiry(leaf: bytes, endpoint: Endpoint, is_issued: bool) -> Fault | None:
     """`leaf` is in DER. An old CA beside a newer one is part of a rotation, so the last to end counts."""
     subject, now = f"the certificate of {endpoint.hostname}:{endpoint.port}", datetime.now(UTC)
-    for own in _validities(x509.load_der_x509_certificate, [leaf]):
-        if is_issued and own.end - now < _ISSUED_NOTICE:
-            fix = f"restart the backend, so that it loads Secret {names.BACKEND_SECRET} again"
-            return _expiring(subject, own, fix)
-        if own.end - now < own.notice:
-            return _expiring(subject, own, "renew it")
-    ca = max(_validities(x509.load_pem_x509_certificate, tls.split(endpoint.ca)), default=None)
+    with warnings.catch_warnings(action="ignore"):  # It warns of a serial of 0, which Go accepts.
+        own = _validity(x509.load_der_x509_certificate(leaf))
+    if is_issued and own.end - now < _ISSUED_NOTICE:
+        fix = f"restart the backend, so that it loads Secret {names.BACKEND_SECRET} again"
+        return _expiring(subject, own, fix)
+    if own.end - now < own.notice:
+        return _expiring(subject, own, "renew it")
+    ca = max(map(_validity, certificates(endpoint.ca)), default=None)
     return _expiring("the route's CA", ca, "renew it") if ca and ca.end - now < ca.notice else None
 
 
@@ -81,9 +81,5 @@ def _expiring(subject: str, validity: _Validity, fix: str) -> Fault:
     return Fault(EXPIRING, f"{subject} expires at {wire.timestamp(validity.end)}; {fix}")
 
 
-def _validities(load: Callable[[bytes], x509.Certificate], encoded: Iterable[bytes]) -> Iterator[_Validity]:
-    for each in encoded:
-        with suppress(ValueError, x509.InvalidVersion):
-            with warnings.catch_warnings(action="ignore"):  # About what Go takes, such as a serial of 0.
-                certificate = load(each)
-            yield _Validity(certificate.not_valid_after_utc, certificate.not_valid_before_utc)
+def _validity(certificate: x509.Certificate) -> _Validity:
+    return _Validity(certificate.not_valid_after_utc, certificate.not_valid_before_utc)
