@@ -1035,6 +1035,13 @@ rules:
     resources: [secrets]
     resourceNames: [webhook-proxy-backend]
     verbs: [get, list, watch, create, patch, delete]
+  # To tell whether a caller is a tenant's Pod, or an aggregated API server's.
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
   # While a backend cannot be reached, selfRecovery looks up which Pods and workloads are its own.
   - apiGroups: [""]
     resources: [pods]

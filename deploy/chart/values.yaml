@@ -87,10 +87,14 @@ certificates:
 backendCertificates:
   enabled: true
 
+# Calls from tenants' Pods are refused. These are always served: addresses, CIDRs, and namespaces or patterns
+# of them, such as [10.0.0.0/28, tunnel-system].
+allowedCallers: []
+
 # Admits only callers with a client certificate from this CA. Give the API server one first.
 # It cannot go with `conversion`, whose calls carry none.
 clientCA:
-  # A ConfigMap in the proxy's namespace. Empty admits any caller.
+  # A ConfigMap in the proxy's namespace. Empty asks for no certificate.
   configMapName: ""
   key: ca.crt
 
@@ -150,7 +154,8 @@ autoscaling:
 # Limits who may connect to the proxy. Each list holds NetworkPolicy peers; empty means anyone.
 networkPolicy:
   enabled: false
-  # The API server's addresses, such as [{ipBlock: {cidr: 10.0.0.0/28}}].
+  # The API server as Pods see it, which is rarely at its own address. `webhook-proxy status -A` shows where
+  # it calls from: often a node's address inside the Pod range, or a tunnel's Pod in kube-system.
   reviewsFrom: []
   metricsFrom: []
 

@@ -16,6 +16,7 @@ _METAVARS = {
     "conversion": "CRD=NAMESPACE[,NAMESPACE...]",
     "exclude_namespace": "NAME",
     "exclude_resource": "RESOURCE[.GROUP]",
+    "allow_caller": "CALLER",
     "log_level": "LEVEL",
 }
 

@@ -29,16 +29,17 @@ log = logging.getLogger(__name__)
 
 # Under any usual scrape interval, and a fraction of the requests that renewing the Lease takes.
 INTERVAL_SECONDS = 10
-# Bad news is reported once it repeats, and a failure is watched for its end at this pace. It is longer than
-# a repair takes to be stored and loaded.
+# A failure is reported only if it is still there this much later, which is long enough for the leader to
+# repair an entry. While it lasts, the canary runs at this pace.
 CONFIRM_SECONDS = 3
-# A first replica has its certificate trusted within seconds. One that has not by now is the news.
+# The pace while a tenant's Pod shows an address that the API server had. See proxy/server/callers.py.
+DOUBT_SECONDS = 0.5
+# The first proof waits this long for the replica's certificate to be trusted, which usually takes seconds.
 START_SECONDS = 30
 
 _APPLY = "application/apply-patch+yaml"  # Unlike a POST, RBAC can limit it to one name.
 _GUARD = f'webhook "guard.{names.GROUP}"'
 _MAX_MESSAGE = 1024
-_PASSED = Result("passed", "Reached", "the API server reaches the proxy")
 
 
 class CanaryController:
@@ -49,12 +50,16 @@ class CanaryController:
         guard: Watched[Configuration],
         configurations: Mapping[str, Watched[Configuration]],
         serving: asyncio.Event,
-        publish: Callable[[dict[str, str]], None],
+        publish: Callable[[str, str], None],
+        came_from: Callable[[str], bool],
         metrics: Metrics,
     ) -> None:
+        """`publish` sets an annotation of the Lease. `came_from` is told the API server's address, and says
+        whether another of its addresses is in doubt."""
         self._api, self._namespace = api, namespace
         self._guard, self._configurations = guard, configurations
         self._serving, self._publish, self._metrics = serving, publish, metrics
+        self._came_from = came_from
         self._last_outcome = "passed"
         self._reported: Result | None = None
 
@@ -65,16 +70,19 @@ class CanaryController:
             await WorkQueue("canary", self._reconcile).run({"path": ()})
         finally:
             self._metrics.canary_result.clear()
-            self._publish({})
+            self._publish(canary.ANNOTATION, "")
 
     async def _reconcile(self, _: str) -> float:
         configurations = {type_: each.value for type_, each in self._configurations.items()}
         result = await probe(self._api, self._namespace, self._guard.value, configurations)
         self._metrics.canary_probes.labels(result.outcome).inc()
+        in_doubt = self._came_from(result.address) if result.address else False
         before, self._last_outcome = self._last_outcome, result.outcome
         if before == "passed" != result.outcome:
             return CONFIRM_SECONDS
         self._report(result)
+        if in_doubt:
+            return DOUBT_SECONDS
         return CONFIRM_SECONDS if result.outcome == "failed" else INTERVAL_SECONDS
 
     def _report(self, result: Result) -> None:
@@ -85,7 +93,7 @@ class CanaryController:
         self._reported = result
         self._metrics.canary_result.clear()
         self._metrics.canary_result.labels(result.outcome, result.reason).set(1)
-        self._publish(result.annotations())
+        self._publish(canary.ANNOTATION, wire.encode(result).decode())
 
 
 async def probe(
@@ -93,10 +101,10 @@ async def probe(
 ) -> Result:
     """`configurations` are those that hold the entries, by type. None is one that does not exist."""
     result = await _write(api, namespace)
+    address = result.address
     if result.outcome != "failed":
         result = _compare(namespace, guard, configurations) or result
-    now = wire.timestamp()
-    return replace(result, message=result.message[:_MAX_MESSAGE], time=now)
+    return replace(result, message=result.message[:_MAX_MESSAGE], time=wire.timestamp(), address=address)
 
 
 async def _write(api: API, namespace: str) -> Result:
@@ -107,10 +115,10 @@ async def _write(api: API, namespace: str) -> Result:
         async with api.open(
             "PATCH", path, canary.route(), query=query, content_type=_APPLY, new_connection=True
         ) as response:
-            if _has_reply(response.headers):
-                return _PASSED
+            if passed := _passed(response.headers):
+                return passed
     except APIError as error:  # Some other policy may refuse what the guard has answered.
-        return _PASSED if _has_reply(error.headers) else _explain(error, namespace)
+        return _passed(error.headers) or _explain(error, namespace)
     return Result(
         "failed",
         "Skipped",
@@ -119,13 +127,22 @@ async def _write(api: API, namespace: str) -> Result:
     )
 
 
-def _has_reply(headers: Mapping[str, str]) -> bool:
-    return any(name.lower() == "warning" and canary.REPLY in value for name, value in headers.items())
+def _passed(headers: Mapping[str, str]) -> Result | None:
+    warnings = " ".join(value for name, value in headers.items() if name.lower() == "warning")
+    if canary.REPLY not in warnings:
+        return None
+    return Result(
+        "passed", "Reached", "the API server reaches the proxy", address=canary.address_in(warnings)
+    )
 
 
 def _explain(error: APIError, namespace: str) -> Result:
     text = str(error)
     if f"failed calling {_GUARD}" in text:
+        if address := canary.address_in(text):
+            advice = "if that outlasts the leader's next canary, name the address in allowedCallers"
+            message = f"a replica refuses the API server; {advice}: {text}"
+            return Result("failed", "Refused", message, address=address)
         advice = f"check Service {namespace}/{names.PROXY}, the network to its Pods, and the guard's caBundle"
         return Result("failed", "Unreachable", f"the API server cannot call the proxy; {advice}: {text}")
     if error.code == 403 and " is forbidden: User " in text:

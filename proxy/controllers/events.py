@@ -44,6 +44,10 @@ _ATTEMPTS = 3
 _SUFFIX = f".{names.PROXY}"
 
 
+class _Service(Metadata):
+    """Stands in a series where a route does."""
+
+
 @dataclass(slots=True)
 class _Series:
     route: Metadata
@@ -83,6 +87,10 @@ class Events:
     def record(self, route: Route, reason: str, message: str, subject: Hashable = None) -> None:
         """Never waits or fails. `subject` keeps apart what should not be counted as a repeat."""
         self._count(route.metadata, reason, subject, lambda: message)
+
+    def record_on_service(self, namespace: str, reason: str, message: str, subject: Hashable = None) -> None:
+        """The same for the proxy's own Service, about what concerns no route."""
+        self._count(_Service(names.PROXY, namespace), reason, subject, lambda: message)
 
     def observe(self, call: Call) -> None:
         if (reasons := decisions.reasons(call)) and not _is_own_event(call):
@@ -166,11 +174,12 @@ def _is_own_event(call: Call) -> bool:
 
 
 def _event(series: _Series) -> dict[str, Any]:
+    is_route = not isinstance(series.route, _Service)
     return {
         "metadata": {"name": series.name},
         "involvedObject": {
-            "apiVersion": names.API_VERSION,
-            "kind": names.KIND,
+            "apiVersion": names.API_VERSION if is_route else "v1",
+            "kind": names.KIND if is_route else "Service",
             "namespace": series.route.namespace,
             "name": series.route.name,
             "uid": series.route.uid,

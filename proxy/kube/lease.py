@@ -10,7 +10,7 @@ import math
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -19,7 +19,8 @@ from msgspec import Struct, field, to_builtins
 
 from proxy.kube.api import API, APIError
 from proxy.kube.backoff import log_failure
-from proxy.model.objects import Object
+from proxy.model.objects import AnnotatedObject, Object
+from proxy.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,7 @@ class _Spec(Struct, rename="camel"):
     lease_transitions: int = 0
 
 
-class _Lease(Object):
+class _Lease(AnnotatedObject):
     spec: _Spec = field(default_factory=_Spec)
 
 
@@ -47,14 +48,15 @@ class Election:
         self._seen: tuple[_Spec | None, float] = (None, 0)
         self._leads_until = -math.inf
         self._annotations: dict[str, str] = {}
+        self.read_from_other: Signal[[Mapping[str, str]]] = Signal()  # With that holder's annotations.
 
     def is_leading(self) -> bool:
         """Ask just before a write: a process that was paused runs on for a moment before it steps down."""
         return time.monotonic() < self._leads_until
 
-    def annotate(self, annotations: dict[str, str]) -> None:
-        """What the Lease says from the next renewal on."""
-        self._annotations = annotations
+    def annotate(self, key: str, value: str) -> None:
+        """What the Lease says whenever this replica next writes it. An empty value is left out."""
+        self._annotations = {k: v for k, v in {**self._annotations, key: value}.items() if v}
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, None]]) -> None:
         """Run `lead` whenever this replica holds the Lease."""
@@ -97,6 +99,8 @@ class Election:
             if spec != self._seen[0]:
                 self._seen = (spec, time.monotonic())
             ours = spec.holder_identity == self._identity
+            if lease and not ours:
+                self.read_from_other.fire(lease.metadata.annotations)
             expiry = self._seen[1] + (spec.lease_duration_seconds or self._seconds)
             if spec.holder_identity and not ours and time.monotonic() < expiry:
                 return False

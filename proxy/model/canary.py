@@ -1,6 +1,9 @@
 """The canary's write, the guard's reply to it, and the result that the leader publishes on its Lease."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
+from ipaddress import ip_address
 from typing import Any, Final, Literal
 
 from msgspec import Struct
@@ -16,6 +19,11 @@ REPLY: Final = "the canary reached webhook-proxy"
 REVIEW_OUTCOME: Final = "canary"
 # On the Lease: the holder's last Result, as JSON. It goes out with the renewals, so it costs no write.
 ANNOTATION: Final = f"{names.GROUP}/canary"
+# On the Lease too: the addresses that the canary has lately come from, with commas between them.
+ADDRESSES_ANNOTATION: Final = f"{names.GROUP}/api-server-addresses"
+
+_CALLED_FROM = "webhook-proxy was called from "
+_ADDRESS = re.compile(f"{_CALLED_FROM}([0-9a-f.:]+)")
 
 Outcome = Literal["passed", "failed", "unknown"]
 
@@ -27,9 +35,7 @@ class Result(Struct, frozen=True):
     reason: str  # One word, for programs.
     message: str  # The cause and the fix.
     time: str = ""  # When it was found, in RFC 3339.
-
-    def annotations(self) -> dict[str, str]:
-        return {ANNOTATION: wire.encode(self).decode()}
+    address: str = ""  # The API server's, as the replica that answered saw it.
 
 
 def result_in(annotations: Mapping[str, str]) -> Result | None:
@@ -38,6 +44,25 @@ def result_in(annotations: Mapping[str, str]) -> Result | None:
         return wire.read(Result, annotations.get(ANNOTATION, "").encode())
     except wire.MalformedError:
         return None
+
+
+def addresses_in(annotations: Mapping[str, str]) -> list[str]:
+    """From the Lease's annotations. What is no address is left out."""
+    addresses = []
+    for text in annotations.get(ADDRESSES_ANNOTATION, "").split(","):
+        with suppress(ValueError):
+            addresses.append(str(ip_address(text)))
+    return addresses
+
+
+def called_from(address: str) -> str:
+    """A replica says this in its reply to the canary and in each refusal, and the API server passes it on."""
+    return _CALLED_FROM + address
+
+
+def address_in(text: str) -> str:
+    """The address that `called_from` put into this text, if any."""
+    return found[1] if (found := _ADDRESS.search(text)) else ""
 
 
 def route() -> dict[str, Any]:

@@ -28,11 +28,14 @@ from proxy.kube.replicas import Replicas
 from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import COLLECTIONS, Configuration, Definition
+from proxy.model.patterns import Namespaces
 from proxy.model.pruning import Version
 from proxy.routing.route import VALIDATING
 from proxy.runtime.manager import Leadership, Stage
 from proxy.runtime.settings import Settings
 from proxy.runtime.wiring import Parts, Source
+from proxy.server.callers import Callers
+from proxy.server.pods import Pods
 from proxy.server.scrapers import Scrapers
 from proxy.sources.cluster import ClusterSource
 from proxy.sources.lookups import ClusterLookups
@@ -75,6 +78,15 @@ class Cluster:
         self._issued = IssuedTrust(api, parts.table, parts.budgets, namespace, seconds, issues)
         parts.table.issuer = f"system:serviceaccount:{namespace}:{names.PROXY}" if issues else None
         self._election = Election(api, namespace, names.PROXY, settings.lease_duration)
+        named = [each for each in settings.allow_caller if isinstance(each, str)]
+        self._pods = Pods(api, parts.table, parts.budgets, namespace, Namespaces.parse(" ".join(named)))
+        self._callers = Callers(
+            self._pods,
+            [each for each in settings.allow_caller if not isinstance(each, str)],
+            self._election,
+            partial(self._events.record_on_service, namespace),
+            parts.metrics,
+        )
         self._certificates: SelfIssued | CertificateFiles[tuple[tls.KeyPair, bytes]]
         if settings.tls_cert and settings.tls_key:
             self._certificates = CertificateFiles(
@@ -110,16 +122,21 @@ class Cluster:
         joining = Stage(
             [self._confirmations.run, self._replicas.run], {"its own Lease": self._replicas.joined}
         )
+        api_services = self._pods.api_services
+        screening = Stage(
+            [api_services.run, self._pods.run, self._callers.run], {"APIServices": api_services.listed}
+        )
         coverage = Coverage(table, self._caches.routes, self._configurations)
         return Source(
             guard.judge,
-            caches=[lists, Stage([ca_from.run, issued.run], trust_reads), joining],
+            caches=[lists, screening, Stage([ca_from.run, issued.run], trust_reads), joining],
             certificate=Stage([self._rotation.run], self._certificate_gates()),
             versions_of=self._versions_of,
             checks=[Stage([coverage.run], {"the leader to register the stored routes": coverage.complete})],
             leader=Leadership(self._election, self._term),
             observers=[events.observe, ca_from.observe, self._calls.observe],
             is_current=self._replicas.may_admit,
+            callers=self._callers,
             lookups=ClusterLookups(api, budgets),
             authorize_scrape=Scrapers(api, budgets).authorize,
         )
@@ -162,6 +179,7 @@ class Cluster:
             self._configurations,
             self._rotation.in_use,
             self._election.annotate,
+            self._callers.saw_canary,
             self._parts.metrics,
         )
         status = StatusController(

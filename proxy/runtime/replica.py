@@ -116,7 +116,11 @@ class _Replica:
         conversion = Conversion(table, budgets, backends, observe, source.versions_of)
         tracer = stack.enter_context(tracing.from_environment())
         reviews = Reviews(admission, conversion, source.guard, budgets, metrics, source.is_current, tracer)
-        self._listeners[port] = Listener(port, Connections(reviews.handle, settings.max_connection_age))
+        callers = None if settings.client_ca else source.callers  # A certificate says more than an address.
+        connections = Connections(reviews.handle, settings.max_connection_age, callers)
+        self._listeners[port] = Listener(
+            port, connections, may_connect=callers.may_connect if callers else None
+        )
         listening = Stage([lambda: self._listen(port)], {"the port": self._listening})
         manager = Manager(
             [Stage(jobs), *source.caches], [source.certificate, listening, *source.checks], source.leader

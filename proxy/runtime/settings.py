@@ -1,6 +1,8 @@
 """The settings of `serve`. Each is a flag and a variable, and its docstring is its help."""
 
+import re
 from dataclasses import fields
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -23,10 +25,21 @@ PREFIX = "WEBHOOK_PROXY_"
 _Words = BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
 _Namespace = Annotated[str, matching(names.DNS_LABEL, 63)]
 _Resource = Annotated[str, matching(names.RESOURCE_PATTERN, 317)]
-_NamespacePattern = Annotated[str, matching(rf"{names.DNS_LABEL}|[a-z0-9][-a-z0-9]*\*", 63)]
+_NAMESPACE_PATTERN = rf"{names.DNS_LABEL}|[a-z0-9][-a-z0-9]*\*"
+_NamespacePattern = Annotated[str, matching(_NAMESPACE_PATTERN, 63)]
 _Port = Annotated[int, Field(ge=0, le=65535)]
 _Count = Annotated[int, Field(ge=1)]
 _Fraction = Annotated[float, Field(gt=0, le=1)]
+_Caller = str | IPv4Network | IPv6Network
+
+
+def _caller(text: str) -> _Caller:
+    if re.fullmatch(_NAMESPACE_PATTERN, text):
+        return text
+    try:
+        return ip_network(text, strict=False)
+    except ValueError:
+        raise ValueError(f"{text!r} is not an address, a CIDR, or a namespace") from None
 
 
 class Settings(BaseSettings):
@@ -58,6 +71,8 @@ class Settings(BaseSettings):
     """The CA that the API server is told to trust. Without it, the certificate itself."""
     client_ca: Path | None = None
     """Admit only callers with a client certificate from this CA."""
+    allow_caller: Annotated[list[Annotated[_Caller, PlainValidator(_caller)]], NoDecode, _Words] = []
+    """Always serve calls from this address, CIDR or namespace. Tenants' Pods are otherwise refused."""
 
     no_backend_certificates: bool = False
     """Issue no certificates for backends. A route with issueCertificate is then not Ready."""

@@ -1,7 +1,7 @@
 """What a replica and its source of routes, a cluster or files, give each other."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from proxy.budgets.budget import Budgets
 from proxy.certs.tls import KeyPair
@@ -14,6 +14,9 @@ from proxy.server.monitoring import Authorize
 from proxy.server.reviews import Judge
 from proxy.telemetry.calls import Observer
 from proxy.telemetry.metrics import Metrics
+
+if TYPE_CHECKING:
+    from proxy.server.callers import Callers
 
 
 class Parts(NamedTuple):
@@ -34,4 +37,5 @@ class Source(NamedTuple):
     observers: Sequence[Observer] = ()
     is_current: Callable[[], bool] = lambda: True  # Whether the table can be relied on to be complete.
     lookups: Lookups | None = None  # For self-recovery.
+    callers: "Callers | None" = None  # Without a cluster there are no Pods to refuse.
     authorize_scrape: Authorize | None = None

@@ -1,4 +1,4 @@
-"""How long the API server's connections stay open.
+"""The open connections of a port: how long they stay open, and that each request's caller is still welcome.
 
 A Service picks a replica once for each connection, and the API server keeps a busy one for ever. A new
 replica would then get next to no reviews. So an old connection's next answer says `Connection: close`. The
@@ -11,15 +11,20 @@ import math
 import random
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
+
+if TYPE_CHECKING:  # It needs the Kubernetes client, which a proxy on route files never imports.
+    from proxy.server.callers import Callers
 
 log = logging.getLogger(__name__)
 
 # aiohttp stops reading at twice this. It holds no more of a body that is yet to be counted against a budget.
 _READ_AHEAD_BYTES = 1024 * 1024
+# A refused caller has this long to send a request and read why. Its connection holds buffers meanwhile.
+_REFUSED_SECONDS = 5
 
 
 def _unless_malformed(record: logging.LogRecord) -> bool:
@@ -34,15 +39,26 @@ http_log = logging.getLogger("aiohttp.server")
 http_log.addFilter(_unless_malformed)
 
 
+def plain_address(peer: str) -> str:
+    """As Kubernetes writes it. A port that takes both families sees an IPv4 peer as ::ffff:10.0.0.1."""
+    return peer.removeprefix("::ffff:") if "." in peer else peer.partition("%")[0]
+
+
+class _Connection(NamedTuple):
+    address: str
+    old_at: float
+
+
 class Connections(web.Server):
     def __init__(
         self,
         handle: Callable[["Connections", web.BaseRequest], Awaitable[web.StreamResponse]],
         max_age: float,
+        callers: "Callers | None" = None,
     ) -> None:
-        """A `max_age` of 0 means no limit."""
+        """A `max_age` of 0 means no limit. Without `callers`, anybody is served."""
         super().__init__(
-            partial(handle, self),
+            self._screen,
             handler_cancellation=True,  # When the API server gives up, so do its backend calls.
             access_log=None,
             logger=http_log,
@@ -50,18 +66,39 @@ class Connections(web.Server):
             read_bufsize=_READ_AHEAD_BYTES,
         )
         self.draining = False
-        self._max_age = max_age or math.inf
-        self._old_at: dict[web.RequestHandler, float] = {}
+        self._handle, self._callers, self._max_age = handle, callers, max_age or math.inf
+        self._open: dict[web.RequestHandler, _Connection] = {}
 
     def may_stay_open(self, request: web.BaseRequest) -> bool:
         """After this request's answer."""
-        return not self.draining and time.monotonic() < self._old_at.get(request.protocol, 0)
+        connection = self._open.get(request.protocol)
+        return not self.draining and connection is not None and time.monotonic() < connection.old_at
 
     def connection_made(self, handler: web.RequestHandler, transport: asyncio.Transport) -> None:
         super().connection_made(handler, transport)
+        address = plain_address(peer[0]) if (peer := transport.get_extra_info("peername")) else ""
         # Those that a burst opened together should not all be opened again together.
-        self._old_at[handler] = time.monotonic() + self._max_age * random.uniform(0.5, 1)
+        self._open[handler] = _Connection(address, time.monotonic() + self._max_age * random.uniform(0.5, 1))
+        if self._callers and not self._callers.serves(address):
+            asyncio.get_running_loop().call_later(_REFUSED_SECONDS, self._drop_if_refused, handler)
 
     def connection_lost(self, handler: web.RequestHandler, exc: BaseException | None = None) -> None:
         super().connection_lost(handler, exc)
-        self._old_at.pop(handler, None)
+        self._open.pop(handler, None)
+
+    def _screen(self, request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
+        connection = self._open.get(request.protocol)
+        if self._callers is None or (connection and self._callers.serves(connection.address)):
+            return self._handle(self, request)
+        return self._handle_unless_refused(self._callers, request)
+
+    async def _handle_unless_refused(
+        self, callers: "Callers", request: web.BaseRequest
+    ) -> web.StreamResponse:
+        refusal = await callers.refusal(plain_address(request.remote or ""), request.rel_url.raw_path)
+        return await self._handle(self, request) if refusal is None else refusal
+
+    def _drop_if_refused(self, handler: web.RequestHandler) -> None:
+        connection = self._open.get(handler)
+        if connection and self._callers and handler.transport and self._callers.refuses(connection.address):
+            handler.transport.abort()

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import socket
 import ssl
+from collections.abc import Awaitable, Callable
 
 import aiofastnet
 
 from proxy.budgets.share import Share
 from proxy.certs import tls
-from proxy.server.connections import Connections
+from proxy.server.connections import Connections, plain_address
 from proxy.server.intake import MAX_SECONDS
 from proxy.server.monitoring import MonitoringServer
 
@@ -49,10 +50,17 @@ class Listener:
     would abort the handshakes that are under way."""
 
     def __init__(
-        self, claimed: socket.socket, connections: Connections | MonitoringServer, pace: Share | None = None
+        self,
+        claimed: socket.socket,
+        connections: Connections | MonitoringServer,
+        pace: Share | None = None,
+        may_connect: Callable[[str], Awaitable[bool]] | None = None,
     ) -> None:
-        """`pace` is charged 1 for each new connection. While it is in debt, they wait in the backlog."""
-        self._pace = pace
+        """`pace` is charged 1 for each new connection. While it is in debt, they wait in the backlog.
+
+        `may_connect` is asked about each peer's address before the handshake.
+        """
+        self._pace, self._may_connect = pace, may_connect
         self._socket, self._connections = claimed, connections
         self._loop = asyncio.get_running_loop()
         self._context: ssl.SSLContext | None = None
@@ -94,7 +102,7 @@ class Listener:
                 log.error("cannot accept connections", extra={"cause": error.strerror})
                 self._pause(1)
                 return
-            task = self._loop.create_task(self._shake_hands(accepted, peer))
+            task = self._loop.create_task(self._shake_hands(accepted, plain_address(peer)))
             self._handshakes.add(task)
             task.add_done_callback(self._handshakes.discard)
             if self._pace:
@@ -108,6 +116,9 @@ class Listener:
         self._loop.call_later(seconds, self._watch_port)
 
     async def _shake_hands(self, accepted: socket.socket, peer: str) -> None:
+        if self._may_connect and not await self._may_connect(peer):
+            accepted.close()
+            return
         try:
             await aiofastnet.connect_accepted_socket(
                 self._loop,

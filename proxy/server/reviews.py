@@ -18,7 +18,7 @@ from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.verdict import Verdict, unreviewed
 from proxy.model import admission, canary, conversion, wire
 from proxy.routing.route import MUTATING, VALIDATING
-from proxy.server.connections import Connections
+from proxy.server.connections import Connections, plain_address
 from proxy.server.intake import MAX_SECONDS, Intake, RefusedError, TurnedAway
 from proxy.telemetry.metrics import Metrics
 
@@ -130,6 +130,8 @@ class Reviews:
             verdict.refuse(unreviewed("the write cannot be reviewed", turned_away), outcome)
         elif type_ == _GUARD:
             verdict = await self._guard(review, context)
+            if verdict.outcome == canary.REVIEW_OUTCOME:
+                verdict.warn(canary.called_from(plain_address(request.remote or "")))
         else:
             verdict = await self._webhooks.review(type_, review, context, invocation, turned_away)
         if verdict.allowed and not knows_every_route:

@@ -116,6 +116,12 @@ class Metrics:
         self.canary_probes = self._counter("canary_probes_total", "The canary's dry runs.", "outcome")
         for outcome in get_args(canary.Outcome):
             self.canary_probes.labels(outcome)
+        self.callers_refused = self._counter("callers_refused_total", "Calls that were refused.", "reason")
+        for reason in ("tenant", "link_local", "busy"):
+            self.callers_refused.labels(reason)
+        self.callers_unchecked = self._counter(
+            "callers_unchecked_total", "Calls that were served because their look-up failed."
+        )
 
     def count_routes(self, ready: int, total: int) -> None:
         self._routes.labels("true").set(ready)

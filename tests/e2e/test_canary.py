@@ -120,7 +120,7 @@ def test_it_passes_with_no_route_and_stores_nothing(plane, replica, prometheus):
 
 
 def test_the_guard_waives_its_checks_only_for_a_dry_run_in_the_proxys_namespace(plane, replica):
-    assert plane.api.post(f"{ROUTES}?dryRun=All", canary.route()).warnings == [canary.REPLY]
+    assert plane.api.post(f"{ROUTES}?dryRun=All", canary.route()).warnings[0] == canary.REPLY
     assert plane.api.post(ROUTES, canary.route()).status == 422
     assert plane.api.post(ROUTES.replace(NAMESPACE, "default") + "?dryRun=All", canary.route()).status == 422
 

@@ -47,6 +47,7 @@ FULL_VALUES = {
     },
     "podLabels": {"team": "platform"},
     "podAnnotations": {"example.com/scrape": "true"},
+    "allowedCallers": ["10.0.0.1", "fd00::/64", "tunnel-*"],
     "flowSchema": {"priorityLevel": "leader-election"},
     "autoscaling": {"enabled": True},
     "networkPolicy": {

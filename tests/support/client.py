@@ -46,10 +46,13 @@ class Response:
 
 
 class Client:
-    """Speaks HTTPS if given a `ca`, and expects a certificate for `server_name` or else for `host`."""
+    """Speaks HTTPS if given a `ca`, and expects a certificate for `server_name` or else for `host`.
 
-    def __init__(self, host, port, *, ca=None, server_name=None, headers=None, timeout=60):
-        self.host, self.port = host, port
+    `source` is the loopback address to call from.
+    """
+
+    def __init__(self, host, port, *, ca=None, server_name=None, headers=None, timeout=60, source=None):
+        self.host, self.port, self._source = host, port, source
         self.context = client_context(ca) if ca else None
         self._server_name = server_name or host
         self._headers = headers or {}
@@ -116,6 +119,8 @@ class Client:
             on_failure.enter_context(sock)
             sock.settimeout(self._timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._source:
+                sock.bind((self._source, 0))
             sock.connect((self.host, self.port))
             on_failure.pop_all()
         return sock

@@ -5,6 +5,8 @@ import socket
 import threading
 from contextlib import suppress
 
+from tests.support.waiting import eventually
+
 
 class Link:
     """Use as a context manager. Change `targets`, a list of (host, port), at any time.
@@ -14,6 +16,7 @@ class Link:
 
     def __init__(self, targets=(), address=("127.0.0.1", 0)):
         self.targets = list(targets)
+        self._source = None
         self._listener = socket.create_server(address, backlog=1024)
         self.host, self.port = self._listener.getsockname()
         self._turns = itertools.count()
@@ -29,9 +32,16 @@ class Link:
         self._listener.shutdown(socket.SHUT_RDWR)  # Wakes the accepting thread.
         self._listener.close()
         self._flowing.set()
-        for each in list(self._open):
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
+        self._shut_down(list(self._open), socket.SHUT_RDWR)
+
+    def call_from(self, address):
+        """The targets see this loopback address from now on, as behind a NAT.
+
+        Returns once both ends have closed each open connection, so that no request is sent on a dead one.
+        """
+        self._source, old = (address, 0), set(self._open)
+        self._shut_down(old, socket.SHUT_WR)
+        eventually(lambda: old.isdisjoint(set(self._open)))
 
     def cut_off(self):
         """Nothing arrives, on old connections or on new ones, and neither end is told."""
@@ -43,6 +53,11 @@ class Link:
         if forget:
             self._forgotten |= self._open
         self._flowing.set()
+
+    def _shut_down(self, sockets, how):
+        for each in sockets:
+            with suppress(OSError):
+                each.shutdown(how)
 
     def _accept(self):
         with suppress(OSError):
@@ -65,7 +80,9 @@ class Link:
         targets, turn = list(self.targets), next(self._turns)
         for offset in range(len(targets)):
             with suppress(OSError):
-                return socket.create_connection(targets[(turn + offset) % len(targets)])
+                return socket.create_connection(
+                    targets[(turn + offset) % len(targets)], source_address=self._source
+                )
         raise ConnectionRefusedError
 
     def _copy(self, source, destination):

@@ -76,6 +76,9 @@ spec:
             {{- range .Values.exclude.namespaces }}
             - --exclude-namespace={{ . }}
             {{- end }}
+            {{- range .Values.allowedCallers }}
+            - {{ print "--allow-caller=" . | quote }}
+            {{- end }}
             {{- range .Values.exclude.resources }}
             - --exclude-resource={{ . }}
             {{- end }}

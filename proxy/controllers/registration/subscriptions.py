@@ -37,6 +37,8 @@ from proxy.routing.rules import Rule, pairs_meet, split, union
 from proxy.routing.selectors import Selector, Term
 
 MAX_TIMEOUT = 30  # Kubernetes' own limit.
+# An API server's first call from a new address waits 3 s. Timing out there would skip an `Ignore` webhook.
+MIN_TIMEOUT = 5
 # Most operators name two or three versions. Beyond this many, the converted subscriptions are widened.
 MAX_OWN_DELIVERIES = 16
 # The API server also converts to a CRD's unserved versions, which discovery does not list. Any made-up name
@@ -131,7 +133,7 @@ def _timeout(hooks: Collection[Hook]) -> int:
         seconds = sum(hook.timeout * (2 if hook.reinvoked else 1) for hook in hooks)
     else:
         seconds = max(hook.timeout for hook in hooks)
-    return min(seconds + 1, MAX_TIMEOUT)
+    return min(max(seconds + 1, MIN_TIMEOUT), MAX_TIMEOUT)
 
 
 def _conversions(hooks: Iterable[Hook], discovery: Discovery) -> Mapping[Delivery, _Wanted]:

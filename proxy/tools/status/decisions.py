@@ -1,4 +1,7 @@
-"""Recent decisions, from the routes' Events. Whoever may edit a namespace can write anything in one."""
+"""What the proxy's Events say: the routes' recent decisions, and the callers that it refused.
+
+Whoever may edit a namespace can write anything in its Events.
+"""
 
 import re
 from contextlib import suppress
@@ -50,6 +53,16 @@ async def add_decisions(api: API, report: Report) -> None:
             fix = f"once the backend works, find what got through: webhook-proxy scan -n {report.namespace}"
             subject = (names.KIND, report.namespace or "", each.route)
             report.add("warning", subject, FAILED_OPEN, f"{each.message}; {fix}")
+
+
+async def add_callers(api: API, report: Report, namespace: str) -> None:
+    collection = Collection(
+        f"/api/v1/namespaces/{namespace}/events", fields=f"involvedObject.kind=Service,source={names.PROXY}"
+    )
+    with attempt(report, "refused callers"):
+        async for event in items(api, collection, _Event):
+            message = f"{event.message} (calls: {event.count}, last at {event.last_timestamp:%H:%M:%S} UTC)"
+            report.add("warning", ("Service", namespace, names.PROXY), event.reason, message)
 
 
 def _merge(merged: dict[tuple[str, ...], Decision], route: str, event: _Event) -> None:

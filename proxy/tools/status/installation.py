@@ -13,6 +13,7 @@ from proxy.model import names
 from proxy.model.configuration import COLLECTIONS, Configuration, Definition, ca_of
 from proxy.model.objects import AnnotatedObject, Secret
 from proxy.routing.route import VALIDATING
+from proxy.tools.status.decisions import add_callers
 from proxy.tools.status.deployment import Deployment, add_leader, add_replicas
 from proxy.tools.status.reading import attempt, items
 from proxy.tools.status.report import Certificate, Entries, Installation, Report
@@ -26,6 +27,7 @@ async def add_installation(api: API, report: Report) -> None:
     await _add_guard(api, report, installation)
     deployment = await add_replicas(api, report, installation)
     await add_leader(api, report, installation)
+    await add_callers(api, report, installation.namespace)
     for type_ in COLLECTIONS:
         await _add_entries(api, report, installation, type_)
     await _add_serving_certificate(api, report, installation, deployment)

@@ -68,6 +68,8 @@ def _installation(found: Installation, now: datetime) -> Iterator[_Row]:
         leader, canary = found.leader.identity or "none", "no result"
     if found.canary:
         canary = f"{found.canary.outcome} ({found.canary.reason})"
+        if found.canary.address:
+            canary += f", from {found.canary.address}"
         with suppress(ValueError, TypeError):
             canary += f", {_relative(datetime.fromisoformat(found.canary.time), now)}"
     entries = (f"{e.type} {e.used} of {e.limit} (namespaces: {e.namespaces})" for e in found.entries)

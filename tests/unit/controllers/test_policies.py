@@ -115,7 +115,7 @@ async def test_a_policy_reaches_a_route_whose_namespace_has_no_labels_and_is_lis
         table = install.start().table
         await until(lambda: install.reason("team") == "Ready")
         assert table.routes("team")["route"].hooks[0].timeout == 2
-        assert install.entries("team")[0]["timeoutSeconds"] == 3
+        assert install.entries("team")[0]["timeoutSeconds"] == 5  # The shortest that an entry gets.
 
 
 @pytest.mark.parametrize("is_frozen", [False, True])

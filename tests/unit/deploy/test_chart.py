@@ -4,6 +4,7 @@ import argparse
 import json
 import re
 import subprocess
+from ipaddress import ip_network
 from pathlib import Path
 
 import pytest
@@ -50,11 +51,11 @@ def settings_of(objects):
 
 
 def rights(role):
-    return {
-        (resource, *rule.get("resourceNames", ())): " ".join(rule["verbs"])
-        for rule in role["rules"]
-        for resource in rule["resources"]
-    }
+    verbs = {}
+    for rule in role["rules"]:
+        for resource in rule["resources"]:
+            verbs.setdefault((resource, *rule.get("resourceNames", ())), []).extend(rule["verbs"])
+    return {key: " ".join(each) for key, each in verbs.items()}
 
 
 def test_helm_finds_no_fault():
@@ -81,6 +82,7 @@ def test_values_reach_the_command(full):
         "log_level": "debug",
         "shutdown_delay": 20,
         "lease_duration": 30,
+        "allow_caller": [ip_network("10.0.0.1/32"), ip_network("fd00::/64"), "tunnel-*"],
         "exclude_namespace": ["vault", "123"],
         "exclude_resource": ["secrets", "*.shop.example"],
         "max_buffered_bytes": 2**31,
@@ -195,7 +197,7 @@ def test_the_values_of_an_earlier_release_give_the_defaults_of_this_one(default)
     """That is what `helm upgrade --reuse-values` renders with."""
     later = ["ports", "hostNetwork", "dnsPolicy", "webhookConfigurations", "backendCertificates"]
     later += ["extraEnv", "extraVolumes", "extraVolumeMounts", "podSecurityContext", "securityContext"]
-    later += ["flowSchema"]
+    later += ["allowedCallers", "flowSchema"]
     assert render(dict.fromkeys(later)) == default
 
 
@@ -230,7 +232,8 @@ def test_the_proxy_has_these_rights_and_no_others(default):
         ("namespaces",): "list watch",
         ("events",): "create patch",
         ("secrets", "webhook-proxy-backend"): "get list watch create patch delete",
-        ("pods",): "get",
+        ("pods",): "list watch get",
+        ("apiservices",): "list watch",
         ("deployments",): "list",
         ("statefulsets",): "list",
         ("daemonsets",): "list",

@@ -50,6 +50,7 @@ def test_the_proxys_own_namespace_is_never_routed():
         ("--conversion=a.x.io=one --conversion=a.x.io=two", "the CRD 'a.x.io' appears twice"),
         ("--exclude-namespace=a,b", "--exclude-namespace: 'a,b' does not match"),
         ("--exclude-resource=pods/exec", "--exclude-resource: 'pods/exec' does not match"),
+        ("--allow-caller=10.0.0.0/33", "--allow-caller: '10.0.0.0/33' is not an address"),
         ("--routes=r", "--routes needs --tls-cert and --tls-key"),
         ("--tls-cert=c", "needs --tls-cert and --tls-key"),
         ("--routes=r --kubeconfig=k", "cannot go with --kubeconfig"),
