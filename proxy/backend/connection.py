@@ -15,6 +15,7 @@ import httptools
 
 from proxy.backend.errors import BadAnswerError, HandshakeError, StatusError
 from proxy.budgets.errors import BusyError, LimitError
+from proxy.budgets.stopwatch import Charge
 from proxy.certs import tls
 
 # Up to one TLS record, head and body go out together. Beyond it the body is not worth copying.
@@ -47,28 +48,23 @@ class Connection(asyncio.Protocol):
         self._on_data: OnData | None = None
         self._body = bytearray()
         self._received = 0
-        self._work = 0.0
+        self._charge: Charge | None = None
         self._headers: dict[bytes, bytes] = {}
         self._in_body = self.reusable = False
-
-    @property
-    def cpu_seconds(self) -> float:
-        """What reading the last answer took."""
-        return self._work + self._received * _SECONDS_PER_BYTE
 
     def peer_certificates(self) -> list[bytes]:
         if self._transport.is_closing():
             raise HandshakeError(_CLOSED)
         return tls.presented_chain(self._transport.get_extra_info("ssl_object"))
 
-    async def post(self, head: bytes, body: bytes, deadline: float, on_data: OnData) -> bytes:
+    async def post(self, head: bytes, body: bytes, deadline: float, on_data: OnData, charge: Charge) -> bytes:
         """The body of a successful answer. Raises CallError, what `on_data` raises, or TimeoutError."""
-        self._received, self._work = 0, 0.0
+        self._received = 0
         if self._transport.is_closing():
             raise UnansweredError(_CLOSED)
         # Not in a local: through its exception, the future would keep `body` alive.
         self._answer = self._loop.create_future()
-        self._on_data, self.reusable = on_data, False
+        self._on_data, self._charge, self.reusable = on_data, charge, False
         self._deadline = deadline
         if deadline < self._alarm_at:
             self._set_alarm()
@@ -85,7 +81,7 @@ class Connection(asyncio.Protocol):
             self.reusable = False
             raise
         finally:
-            self._answer = self._on_data = None
+            self._answer = self._on_data = self._charge = None
             self._headers.clear()
             self._body.clear()
             # A backend that answers without reading would pile our requests up in the write buffer.
@@ -151,7 +147,7 @@ class Connection(asyncio.Protocol):
         )
 
     def data_received(self, data: bytes) -> None:
-        if self._answer is None or self._on_data is None or self._answer.done():
+        if not (self._answer and self._on_data and self._charge) or self._answer.done():
             self.close()
             return
         self._received += len(data)
@@ -163,7 +159,7 @@ class Connection(asyncio.Protocol):
             self._fail(error)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._fail(BadAnswerError("the answer is not HTTP/1.1"))
-        self._work += time.thread_time() - started
+        self._charge(time.thread_time() - started + len(data) * _SECONDS_PER_BYTE)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.reusable = False

@@ -113,6 +113,7 @@ class _HandshakeLoop:
     def __init__(self, charge: Charge, too_large: asyncio.Timeout) -> None:
         self._loop, self._too_large = asyncio.get_running_loop(), too_large
         self._charge: Charge | None = charge  # None once the handshake is over.
+        self._task = asyncio.current_task()
         self._readers: dict[int, Callable[[], object]] = {}
         self._received = 0
         self._handshake_timer: asyncio.TimerHandle | None = None
@@ -151,7 +152,7 @@ class _HandshakeLoop:
         if self._received > MAX_HANDSHAKE_BYTES:
             self.remove_reader(descriptor)
             self._too_large.reschedule(0)
-        else:
+        elif not (self._task and self._task.cancelling()):  # A call that was given up must cost no more.
             with measuring(charge):
                 self._readers[descriptor]()
 

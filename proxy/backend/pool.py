@@ -59,7 +59,9 @@ class Pool:
                 await claim.wait_to_connect()
                 deadline += time.monotonic() - before
                 try:
-                    connection = await self._connections.dialer.dial(self.endpoint, deadline, claim.charge)
+                    connection = await self._connections.dialer.dial(
+                        self.endpoint, deadline, claim.charge_socket
+                    )
                 except TimeoutError:
                     raise ConnectTimeoutError("timed out") from None
             try:
@@ -78,13 +80,11 @@ class Pool:
     ) -> bytes:
         started = time.monotonic()
         try:
-            answer = await connection.post(head, body, deadline, claim.hold_answer)
+            answer = await connection.post(head, body, deadline, claim.hold_answer, claim.charge_socket)
         except TimeoutError:
             # What silences one connection, such as a lost node, silences those that were open beside it.
             self._discard_idle(before=started)
             raise
-        finally:
-            claim.charge(connection.cpu_seconds)
         self._keep(connection)
         return answer
 

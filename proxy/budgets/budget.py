@@ -7,6 +7,7 @@ A review draws on the budget through a *claim*, and the budget never decides a v
 - For memory it gets BusyError at once. Reviews that held some and waited for more would block each other.
 
 Time is measured as it is used, so it can be overdrawn. The debt then delays the namespace's next work.
+What a socket does cannot be delayed, so a debt that keeps growing ends the namespace's calls in flight.
 
 Webhooks on trial have a claim of their own, which gives way. It gets only the time that enforced webhooks
 leave spare, it never waits for room, and it is *evicted* when an enforced webhook needs its calls or memory.
@@ -42,6 +43,8 @@ _FREE_SECONDS, _FREE_SECONDS_PER_BYTE = 0.002, 2e-9
 _SLICE_SECONDS, _DRAWN_SECONDS = 0.001, 0.005
 # Enough processor time for a few dozen of the largest objects at once.
 _BURST_SECONDS = 1
+# The costliest single piece of work that waits for its turn takes about half a second.
+_MAX_OVERDRAWN_SECONDS = _BURST_SECONDS + 0.5
 # A namespace's 64 routes get their status three times over at once. client-go allows a controller 5 a second.
 _WRITES_PER_SECOND, _WRITES_BURST = 5, 200
 # A scrape of 64 routes with 64 webhooks each takes about 30 ms.
@@ -73,7 +76,7 @@ class Budget:
         self.calls = 0
         self.buffered = 0  # The bytes of each copy of a review, and of each answer.
         self.weight = 0  # Its part of the shared memory: the same, and what its connections hold.
-        self.trials: set[Claim] = set()
+        self.claims: set[Claim] = set()
         self.call_line = asyncio.Lock()  # Its holder waits for `call_ended`.
         self.call_ended: asyncio.Future[None] | None = None
 
@@ -137,14 +140,13 @@ class Claim:
 
     def __enter__(self) -> Self:
         self.budget.commons.claims.add(self)
-        if self.on_trial:
-            self.budget.trials.add(self)
+        self.budget.claims.add(self)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._count(-self._calls, -self._buffered, -self._weight)
         self.budget.commons.claims.discard(self)
-        self.budget.trials.discard(self)
+        self.budget.claims.discard(self)
         if self._alarm:
             self._alarm.cancel()
 
@@ -186,6 +188,16 @@ class Claim:
         if self._free < 0:
             self.loop.charge(-self._free)
             self._free = 0
+
+    def charge_socket(self, seconds: float) -> None:
+        """For a handshake or the reading of an answer. A backend could time hundreds of them together."""
+        self.charge(seconds)
+        if not self._free and self.loop.used() > _MAX_OVERDRAWN_SECONDS:
+            setting = self.budget.policy.how_to_raise("max_patch_share")
+            cause = f"the namespace's backends take too much of the core ({setting})"
+            for claim in self.budget.claims:
+                for wait in claim._waits if claim.loop is self.loop else ():
+                    wait.end(BusyError(cause, self.loop.delay()))
 
     async def pace(self, waits_for_debt: bool = True) -> None:
         """Call it before each piece of work, so that other namespaces run and a debt is paid first."""
@@ -239,7 +251,9 @@ class Claim:
     def _has_room_for_call(self) -> bool:
         budget = self.budget
         while budget.calls >= budget.policy.limits.max_calls:
-            if (trial := next((each for each in budget.trials if each._calls), None)) is None:
+            if (
+                trial := next((each for each in budget.claims if each.on_trial and each._calls), None)
+            ) is None:
                 return False
             trial.evict(f"{_GAVE_WAY} ({budget.policy.how_to_raise('max_calls')})")
         return True
@@ -288,9 +302,9 @@ class Claim:
             raise BusyError(self._evicted_for)
         while budget.buffered + buffered > (limit := budget.policy.limits.max_buffered_bytes):
             setting = budget.policy.how_to_raise("max_buffered_bytes")
-            if self.on_trial or not budget.trials:
+            if self.on_trial or not (trial := next((each for each in budget.claims if each.on_trial), None)):
                 raise BusyError(f"the namespace's reviews hold over {limit} bytes ({setting})")
-            next(iter(budget.trials)).evict(f"{_GAVE_WAY} ({setting})")
+            trial.evict(f"{_GAVE_WAY} ({setting})")
         while commons.weight + weight > commons.max_bytes:
             victim = max(commons.claims, key=lambda each: (each.on_trial, each.budget.weight, each._weight))
             if self.on_trial or not (victim.on_trial or victim.budget.weight > budget.weight + weight):

@@ -35,8 +35,8 @@ class Wait:
                 self._error = None  # Its traceback leads back here, and the cycle would keep the review.
 
     def end(self, error: BusyError) -> None:
-        """Call it from another task or from a callback."""
-        if self._task and not self._error:
+        """It has no effect on a block that is running just now, and so waits for nothing."""
+        if self._task and self._task is not asyncio.current_task() and not self._error:
             self._error = error
             self._task.cancel()
 

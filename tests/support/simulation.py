@@ -31,12 +31,10 @@ class SimulatedBackends:
 
 
 class _Connection:
-    cpu_seconds = 0
-
     def __init__(self, backends):
         self._backends, self.reusable = backends, True
 
-    async def post(self, head, body, deadline, on_data):
+    async def post(self, head, body, deadline, on_data, charge):
         backends, sent = self._backends, json.loads(body)
         backends.paths.append(path := head.split()[1].partition(b"?")[0].decode())
         seconds, response = backends.behave(path, sent["request"]["object"])

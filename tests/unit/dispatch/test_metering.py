@@ -1,11 +1,16 @@
 """What a backend makes the proxy do is bounded, and charged to its namespace."""
 
+import asyncio
 import gzip
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from proxy.backend import dialer
 from proxy.backend.pool import Connections, Pool
+from proxy.budgets import stopwatch
+from proxy.budgets.budget import Claim
 from proxy.budgets.errors import BusyError, LimitError
 from proxy.dispatch.encodings import as_json
 from proxy.routing.table import Endpoint
@@ -71,3 +76,27 @@ def test_a_long_error_page_is_the_backends_failure_and_no_limit():
 )
 def test_yaml_that_is_wrong_is_left_to_fail_as_json(body):
     assert as_json(body) == body
+
+
+async def test_handshakes_that_a_backend_times_together_end_once_the_share_is_far_overdrawn(monkeypatch):
+    budget, clock = new_claim().budget, SimpleNamespace(now=0, thread_time=lambda: clock.now)
+
+    def costly(*_):
+        clock.now += 0.2
+
+    async def no_wait(_):
+        """As if each had begun while there was no debt."""
+
+    async def call(backend):
+        with Claim(budget, time.monotonic() + 30) as claim, claim.waiting("the answer"):
+            await post(backend, claim)
+
+    monkeypatch.setattr(stopwatch, "time", clock)
+    monkeypatch.setattr(dialer, "verify", costly)
+    monkeypatch.setattr(Claim, "wait_to_connect", no_wait)
+    budget.loop.set_rate(1e-9)
+    with Backend(identity(HOST)) as backend:
+        backend.behaviours["/path"] = lambda call: call.backend.released.wait(60) and Reply()
+        endings = await asyncio.gather(*(call(backend) for _ in range(32)), return_exceptions=True)
+    assert all(isinstance(each, BusyError) for each in endings)
+    assert clock.now < 2
