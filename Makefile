@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint .ci/constraints.txt
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' proxy/__init__.py)
 
-.PHONY: demo quick test test-image lint faults sandbox bench generate smoke check-tag dist
+.PHONY: demo quick test test-image lint faults mixes sandbox bench generate smoke check-tag dist
 
 demo: $(VENV)/installed
 	$(BIN)/webhook-proxy demo
@@ -30,6 +30,9 @@ lint: $(VENV)/installed-dev
 faults: $(VENV)/installed-dev
 	FAULT_SECONDS=$${FAULT_SECONDS:-300} FAULT_SEED=$${FAULT_SEED:-$$(date +%s)} \
 		$(BIN)/python -m pytest -s tests/e2e/test_faults.py
+
+mixes: $(VENV)/installed-dev
+	MIXES=$${MIXES:-40} MIX_SEED=$${MIX_SEED:-$$(date +%s)} $(BIN)/python -m pytest -v tests/e2e/test_generated_mixes.py
 
 sandbox: $(VENV)/installed-dev
 	$(BIN)/python -m tests.scripts.sandbox
