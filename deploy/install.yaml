@@ -221,8 +221,7 @@ spec:
                     exclusiveMinimum: true
                     maximum: 1
                     type: number
-                    description: The share of a core that one namespace's large reviews, answers and patches may
-                      take.
+                    description: The share of a core that one namespace's reviews, patches and other work may take.
                     minimum: 0
                   maxConditionShare:
                     exclusiveMinimum: true

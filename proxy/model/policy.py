@@ -36,7 +36,7 @@ class Budgets(Model):
     max_buffered_bytes: _Count | None = None
     """Reviews and answers that one namespace may hold in a replica's memory."""
     max_patch_share: _Share | None = None
-    """The share of a core that one namespace's large reviews, answers and patches may take."""
+    """The share of a core that one namespace's reviews, patches and other work may take."""
     max_condition_share: _Share | None = None
     """The share of a core that one namespace's match conditions may take."""
     condition_timeout: Annotated[float, Field(gt=0, le=30)] | None = None

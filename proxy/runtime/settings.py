@@ -100,7 +100,7 @@ class Settings(BaseSettings):
     max_total_buffered_bytes: _Count = MAX_TOTAL_BUFFERED_BYTES
     """The same for all namespaces together, with their connections. The heaviest is refused first."""
     max_patch_share: _Fraction = Limits.max_patch_share
-    """The share of a core that one namespace's large reviews, answers and patches may take."""
+    """The share of a core that one namespace's reviews, patches and other work may take."""
     max_condition_share: _Fraction = Limits.max_condition_share
     """The share of a core that one namespace's match conditions may take."""
     condition_timeout: float = Field(default=Limits.condition_timeout, gt=0, le=30)

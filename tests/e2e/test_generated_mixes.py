@@ -31,7 +31,12 @@ def test_no_safeguard_chooses_a_verdict(cluster, tenant, seed):
     def code_of(write):
         time.sleep(write.at)  # This shapes the load, and waits for nothing.
         path = tenant.path("configmaps") + (f"?timeout={write.seconds}s" if write.seconds else "")
-        return (controller if write.is_controller else person).post(path, write.obj).status
+        try:
+            return (controller if write.is_controller else person).post(path, write.obj).status
+        except ConnectionError:
+            if not write.seconds:
+                raise
+            return 504  # At the writer's deadline, the API server sometimes hangs up instead.
 
     tenant.api.post(POLICIES, policy(name, {"kubernetes.io/metadata.name": name}, budgets=mix.budgets)).ok()
     try:
