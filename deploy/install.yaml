@@ -1330,6 +1330,8 @@ metadata:
   labels:
     app.kubernetes.io/name: webhook-proxy
     app.kubernetes.io/version: "0.3.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
 ---
 # The proxy fills in `webhooks`. With the field absent here, an upgrade leaves it alone.
 apiVersion: admissionregistration.k8s.io/v1
@@ -1339,6 +1341,8 @@ metadata:
   labels:
     app.kubernetes.io/name: webhook-proxy
     app.kubernetes.io/version: "0.3.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -1347,6 +1351,8 @@ metadata:
   labels:
     app.kubernetes.io/name: webhook-proxy
     app.kubernetes.io/version: "0.3.0"
+  annotations:
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: guard.webhookproxy.dev
     # The proxy fills in `caBundle`.

@@ -39,7 +39,6 @@ extraVolumeMounts: []
 
 # Added to the three webhook configurations.
 webhookConfigurations:
-  # On AKS: {admissions.enforcer/disabled: "true"}.
   annotations: {}
   labels: {}
 

@@ -25,7 +25,7 @@ FULL_VALUES = {
     "extraVolumes": [{"name": "collector-ca", "configMap": {"name": "collector-ca"}}],
     "extraVolumeMounts": [{"name": "collector-ca", "mountPath": "/etc/collector"}],
     "webhookConfigurations": {
-        "annotations": {"admissions.enforcer/disabled": "true"},
+        "annotations": {"example.com/owner": "platform"},
         "labels": {"team": "platform"},
     },
     "podSecurityContext": {"runAsUser": 1000680000},

@@ -28,10 +28,9 @@ labels:
   {{- with omit ($given.labels | default dict) "app.kubernetes.io/name" "app.kubernetes.io/version" }}
   {{- toYaml . | nindent 2 }}
   {{- end }}
-{{- with $given.annotations }}
+{{- /* AKS would otherwise keep the guard and the entries out of some namespaces. Other clusters ignore it. */}}
 annotations:
-  {{- toYaml . | nindent 2 }}
-{{- end }}
+  {{- merge (dict) ($given.annotations | default dict) (dict "admissions.enforcer/disabled" "true") | toYaml | nindent 2 }}
 {{- end }}
 
 {{/* The ports that a replica binds, as JSON. */}}

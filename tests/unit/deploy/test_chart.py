@@ -201,6 +201,16 @@ def test_the_values_of_an_earlier_release_give_the_defaults_of_this_one(default)
     assert render(dict.fromkeys(later)) == default
 
 
+def test_aks_is_told_to_leave_the_configurations_alone_unless_the_values_say_otherwise(default):
+    def told(objects):
+        found = [each for name, each in objects.items() if "WebhookConfiguration/" in name]
+        return [each["metadata"].get("annotations", {}).get("admissions.enforcer/disabled") for each in found]
+
+    assert told(default) == ["true"] * 3
+    given = {"annotations": {"admissions.enforcer/disabled": "false"}}
+    assert told(render({"webhookConfigurations": given})) == ["false"] * 3
+
+
 def test_rendered_output_holds_no_hook_since_it_would_run_when_applied(full):
     assert [name for name in full if name.startswith(("Job/", "Pod/"))] == []
     assert "helm.sh/hook" not in json.dumps(full)
