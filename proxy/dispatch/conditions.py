@@ -12,7 +12,6 @@ from itertools import islice
 import msgspec
 
 from proxy.budgets.budget import Budgets, Claim
-from proxy.budgets.errors import BusyError, LimitError
 from proxy.cel import inline, language
 from proxy.cel.jobs import Failure, Job, Reply
 from proxy.cel.workers import Workers
@@ -63,17 +62,12 @@ class MatchConditions:
             raise ConditionError(cause, outcome.error)
         return outcome is None
 
-    async def problems(self, route: Route) -> list[Problem] | None:
-        """The expressions that do not compile, or None if that cannot be told just now."""
+    async def problems(self, route: Route) -> list[Problem]:
+        """The expressions that do not compile. Raises BusyError or LimitError if that cannot be told."""
         if not (expressions := route.expressions()):
             return []
-        try:
-            with Claim(
-                self._budgets.of(route.metadata.namespace), time.monotonic() + _COMPILE_SECONDS
-            ) as claim:
-                reply = await self._submit(Job(tuple(expressions.values())), claim)
-        except (BusyError, LimitError):
-            return None
+        with Claim(self._budgets.of(route.metadata.namespace), time.monotonic() + _COMPILE_SECONDS) as claim:
+            reply = await self._submit(Job(tuple(expressions.values())), claim)
         values = zip(expressions, reply.values, strict=True)
         return [Problem(field, value.error) for field, value in values if isinstance(value, Failure)]
 

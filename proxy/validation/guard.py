@@ -20,9 +20,10 @@ from cachetools import TTLCache
 from pydantic import ValidationError
 
 from proxy.budgets.budget import Budgets
+from proxy.budgets.errors import BusyError, LimitError
 from proxy.dispatch.conditions import MatchConditions
 from proxy.dispatch.context import RequestContext
-from proxy.dispatch.verdict import Verdict, internal_error
+from proxy.dispatch.verdict import Verdict, internal_error, unreviewed
 from proxy.kube.api import APIError
 from proxy.model import canary, names, wire
 from proxy.model.admission import Cause, Details, Request, Review, Status, User
@@ -43,7 +44,6 @@ from proxy.validation.rights import Right, TooManyRightsError, owner_rights, rig
 _MAX_LISTED = 64  # Problems or missing rights in one message.
 # An admitted route is stored, and reaches the table, within this time. Until then it counts as if it had.
 _IN_TRANSIT_SECONDS = 1
-_OUTCOMES: dict[int | None, str] = {429: "throttled", 500: "error"}  # Any other refusal is a denial.
 
 
 class _Submitted(Object):
@@ -97,7 +97,10 @@ class Guard:
             async with asyncio.timeout(seconds), self._turn(namespace, seconds / 2):
                 await self._budgets.of(namespace).loop.measure(self._check(review.request, verdict))
         except _RefusedError as error:
-            verdict.refuse(error.status, _OUTCOMES.get(error.status.code, "denied"))
+            verdict.refuse(error.status)
+        except (BusyError, LimitError) as error:
+            outcome = "throttled" if isinstance(error, BusyError) else "error"
+            verdict.refuse(unreviewed("the route could not be checked", error), outcome)
         except (APIError, TimeoutError) as error:
             cause = str(error) or "it took too long"
             verdict.refuse(internal_error(f"the route could not be checked, so try again: {cause}"), "error")
@@ -112,9 +115,7 @@ class Guard:
                     await stack.enter_async_context(self._locks.setdefault(namespace, asyncio.Lock()))
                     await self._budgets.of(namespace).loop.wait()
             except TimeoutError:
-                message = f'namespace "{namespace}" has used up its share of the proxy for now; try again'
-                details = Details(retry_after_seconds=1)
-                raise _RefusedError(Status("Failure", 429, "TooManyRequests", message, details)) from None
+                raise BusyError(f"namespace {namespace} has used up its share of the proxy") from None
             yield
 
     async def _check(self, request: Request, verdict: Verdict) -> None:
@@ -129,10 +130,7 @@ class Guard:
         self._check_quota(route)
         if missing := await self._access.missing(user, request.namespace, rights):
             raise _refusal(403, "Forbidden", _lacking(user, route, missing))
-        problems = await self._conditions.problems(route)
-        if problems is None:
-            raise _RefusedError(internal_error("the match conditions could not be compiled in time"))
-        if problems:
+        if problems := await self._conditions.problems(route):
             raise _invalid(request.name, problems)
         if not request.dry_run:
             self._in_transit[request.namespace, route.metadata.name] = Usage.of(route)

@@ -5,6 +5,7 @@ import asyncio
 from msgspec import Struct, to_builtins
 
 from proxy.budgets.budget import Budgets
+from proxy.budgets.errors import BusyError, LimitError
 from proxy.controllers.conversion.controller import ConversionController
 from proxy.controllers.health.calls import CallHealth
 from proxy.controllers.health.condition import backend_healthy
@@ -92,9 +93,9 @@ class StatusController:
     async def _inspect(self, route: Route) -> conditions.Inspection | None:
         known = self._inspections[route.metadata.namespace]
         if route not in known:
-            if (
-                problems := checks.bundle_problems(route) or await self._match_conditions.problems(route)
-            ) is None:
+            try:
+                problems = checks.bundle_problems(route) or await self._match_conditions.problems(route)
+            except (BusyError, LimitError):
                 return None
             known[route] = conditions.inspect(route, self._table, problems)
         elif not known[route].is_current(route, self._table):

@@ -114,3 +114,12 @@ async def test_a_long_debt_gives_429_with_a_retry_delay_and_only_to_that_namespa
         status = (await submit(replica, STORED)).status
         assert (status.code, status.details.retry_after_seconds) == (429, 1)
         assert (await submit(replica, STORED, namespace="other")).allowed
+
+
+@on_fake_clock
+async def test_a_route_whose_conditions_find_no_time_on_a_worker_gets_429():
+    conditional = webhook("/", matchConditions=[{"name": "always", "expression": "true"}])
+    async with installed() as install:
+        replica = granting(install, "get", "create")
+        replica.budgets.of("team").workers.charge(1000)
+        assert (await submit(replica, {"validating": [conditional]})).status.code == 429
