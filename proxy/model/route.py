@@ -61,8 +61,8 @@ class Backend(Model):
     """With true, the proxy keeps a certificate for the Service in the Secret webhook-proxy-backend, in the
     Service's namespace, and trusts it. The backend mounts that Secret. Set this, caBundle or caFrom."""
     self_recovery: bool = True
-    """When a call fails, admits a Pod that the Service of any route in the namespace selects, so that the
-    backends can restart. A denial is never overridden."""
+    """While the backend cannot be reached, admits the writes that restart a backend in this namespace, if
+    they come from the cluster's own components or from a user who may change this route."""
 
     @model_validator(mode="after")
     def _one_ca(self) -> Self:

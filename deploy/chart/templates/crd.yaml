@@ -139,8 +139,9 @@ spec:
                       or caFrom.
                   selfRecovery:
                     default: true
-                    description: When a call fails, admits a Pod that the Service of any route in the namespace
-                      selects, so that the backends can restart. A denial is never overridden.
+                    description: While the backend cannot be reached, admits the writes that restart a backend in
+                      this namespace, if they come from the cluster's own components or from a user who may change
+                      this route.
                     type: boolean
               validating:
                 description: Validating webhooks. All that match are called at the same time.
