@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.certificates import identity
 from tests.support.definitions import define_orders, order, version
-from tests.support.installation import conditions_of, wait_for_reason
+from tests.support.installation import conditions_of, entries_for, wait_for_reason
 from tests.support.manifests import BACKEND_PORT, config_map, rule, service, unique, webhook
 from tests.support.waiting import eventually
 
@@ -63,11 +63,14 @@ def test_a_resource_that_matches_nothing_is_named_and_the_rest_is_enforced(tenan
     assert tenant.create().status == 403
 
 
-def test_a_route_may_come_before_its_crd(tenant):
+@pytest.mark.parametrize("named", [None, "*"])
+def test_a_route_may_come_before_its_crd(tenant, named):
     group = f"{unique('shop')}.example"
-    tenant.route(validating=[webhook("/deny", rule("orders", groups=group))])
-    define_orders(tenant.api, group, version("v1"))
-    assert tenant.create(order(f"{group}/v1", "first")).status == 403
+    tenant.route(validating=[webhook("/deny", rule("orders", groups=named or group))])
+    registered = entries_for(tenant)
+    define_orders(tenant.api, group, version("v1"), version("v2"))
+    assert [tenant.create(order(f"{group}/{each}", "first")).status for each in ("v2", "v1")] == [403, 403]
+    assert entries_for(tenant) == registered  # Or a write could have come before its entry.
     tenant.wait_for(condition="ResolvedRefs")
 
 

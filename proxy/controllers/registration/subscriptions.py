@@ -160,11 +160,11 @@ def _convertible(discovery: Discovery, named: tuple[str, ...]) -> tuple[tuple[st
     """The groups in which a request may need converting, their versions, and whether any is a CRD's."""
     groups = tuple(
         group
-        for group in discovery.groups(named)
-        # A CRD can gain a version at any moment.
+        for group in ((ANY,) if ANY in named else named)
+        # A CRD can appear in a new group, or gain a version, at any moment.
         if group not in EVENT_GROUPS and (group not in BUILT_IN_GROUPS or len(discovery.versions(group)) > 1)
     )
-    served = {version for group in groups for version in discovery.versions(group)}
+    served = {version for group in discovery.groups(groups) for version in discovery.versions(group)}
     return groups, served, not BUILT_IN_GROUPS.issuperset(groups)
 
 

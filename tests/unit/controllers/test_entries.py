@@ -127,7 +127,8 @@ def test_the_plan_does_not_depend_on_the_order_in_which_routes_arrived(tenants):
         (rule("horizontalpodautoscalers", groups="autoscaling", versions="v2 v9"), [("v2",)]),
         (rule("orders", groups="shop.example autoscaling", versions="v1 v9"), [("v1",), ("v9",)]),
         (rule("orders", groups="shop.example", versions=list("abcdefghij")), [(v,) for v in "abcdefgh"]),
-        (rule("orders", groups="not.installed"), []),
+        (rule("orders", groups="not.installed"), [("v1",)]),
+        (rule("orders", groups="*", versions="v9"), [("v9",)]),
         (rule("orders", groups="shop.example", versions="*"), []),
     ],
 )

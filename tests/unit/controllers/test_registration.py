@@ -39,12 +39,13 @@ async def test_a_route_that_keeps_changing_holds_no_other_of_its_namespace_up():
 @on_fake_clock
 async def test_a_resource_that_leaves_discovery_keeps_its_entries_for_a_minute():
     async with installed() as install:
-        install.served["shop.example"] = {"v1": ["orders"]}
-        install.route("team", validating=[webhook("/", rule("orders", groups="shop.example"))])
+        scalers = "horizontalpodautoscalers"
+        install.served["autoscaling"] = {"v1": [scalers], "v2": [scalers]}
+        install.route("team", validating=[webhook("/", rule(scalers, groups="autoscaling"))])
         install.start()
         await ready(install, "team")
         assert len(install.entries("team")) == 2
-        del install.served["shop.example"]
+        del install.served["autoscaling"]["v2"]
         assert await until(lambda: len(install.entries("team")) == 1, within=70) >= 60
 
 
