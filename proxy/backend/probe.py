@@ -25,7 +25,7 @@ _LAST_PART, _SHORTEST_NOTICE, _LONGEST_NOTICE = 0.1, timedelta(minutes=10), time
 _ISSUED_NOTICE = timedelta(days=30)
 _FIXES: dict[type[errors.CallError], str] = {
     errors.RefusedError: "check that the Service has a ready Pod, which listens on its targetPort",
-    errors.HandshakeError: "name a port that serves TLS 1.2 or later",
+    errors.HandshakeError: "name a port that serves TLS 1.2 or later, with a short certificate chain",
     errors.UntrustedError: "serve a valid certificate from the route's CA, or correct that CA",
     errors.WrongNameError: "add that to its DNS names",
 }
