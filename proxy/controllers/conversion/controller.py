@@ -20,7 +20,7 @@ from proxy.kube.queue import WorkQueue
 from proxy.kube.watched import Watched
 from proxy.model import names
 from proxy.model.configuration import Configuration, Definition
-from proxy.routing.route import PENDING, Fault, Route
+from proxy.routing.route import PENDING, Fault, Hook, Route
 from proxy.routing.table import RouteTable
 from proxy.signals import Signal
 from proxy.telemetry.metrics import Metrics
@@ -107,9 +107,8 @@ class ConversionController:
             self._metrics.conversion_contested.clear()
 
     def _note_registered(self, namespace: str) -> None:
-        self._queue.add(
-            *(crd for crd, opt_in in self._table.policy.opt_ins.items() if opt_in.default == namespace)
-        )
+        opt_ins = self._table.policy.opt_ins
+        self._queue.add(*(crd for crd, opt_in in opt_ins.items() if opt_in.default == namespace))
 
     def fault(self, name: str) -> Fault | None:
         """Why an opted-in CRD's conversions do not come to the proxy."""
@@ -122,7 +121,7 @@ class ConversionController:
             return None
         if fault := self._why_leave_alone(crd):
             return fault
-        if not self._has_default(name):
+        if not self._working_default(name):
             home = self._table.policy.opt_ins[name].default
             return Fault(
                 "NoDefaultConverter", f"CRD {name} waits for a working converter in namespace {home}"
@@ -193,21 +192,19 @@ class ConversionController:
         self.changed.fire()
 
     async def _may_take(self, name: str, crd: Definition) -> bool:
-        default = self._table.converter(name, self._table.policy.opt_ins[name].default)
+        default = self._working_default(name)
         seconds = self._registration.enforced_in(default.route) if default else None
-        if seconds != 0:
-            if seconds:
-                self._queue.add_after(name, seconds)
-            return False
-        if not self._has_default(name) or self._why_leave_alone(crd):
+        if seconds:
+            self._queue.add_after(name, seconds)
+        if seconds != 0 or self._why_leave_alone(crd):
             return False
         await self._rotation.in_use.wait()
         await self._guard.refresh()  # `release` marks the guard first, but the CRD's event may come first.
         return not self._why_leave_alone(crd)
 
-    def _has_default(self, name: str) -> bool:
+    def _working_default(self, name: str) -> Hook | None:
         default = self._table.converter(name, self._table.policy.opt_ins[name].default)
-        return default is not None and not isinstance(self._table.resolve(default.route), Fault)
+        return default if default and not isinstance(self._table.resolve(default.route), Fault) else None
 
     def _why_leave_alone(self, crd: Definition) -> Fault | None:
         name, guard = crd.metadata.name, self._guard.value

@@ -32,7 +32,7 @@ MAX_BYTES = 1_000_000
 # Nearly every write meets a direct entry, and few meet a converted one. So converted entries take what the
 # direct ones leave, and can claim only this part of the room from them.
 CONVERTED_SHARE = 1 / 4
-# Even a full configuration keeps this part of its room for splits by failure policy, if they need it.
+# Even a full configuration keeps this part of its entries for splits by failure policy, if they need it.
 SPLIT_SHARE = 1 / 8
 # Splits by selector only save time, and each entry costs every write a little. They add at most this many.
 MAX_SELECTIVE_ENTRIES = 128
@@ -59,27 +59,29 @@ class _Room(NamedTuple):
         """The size of its entry without any namespace."""
         return self.entry_bytes + subscription_bytes(subscription)
 
-    def less(self, entries: list[Entry], share: float | None = None) -> "_Room":
-        """What these entries leave, if they may take this part of a configuration."""
-        count, size = len(entries), self.size(*entries)
-        if share is not None:
-            count, size = min(count, int(MAX_ENTRIES * share)), min(size, int(MAX_BYTES * share))
-        return self._replace(entries=self.entries - count, bytes=self.bytes - size)
+    def less(self, entries: int, size: int) -> "_Room":
+        return self._replace(entries=self.entries - entries, bytes=self.bytes - size)
 
 
 def pack(subscribed: list[Entry], entry_bytes: int) -> Packed:
     """`subscribed` has an entry for each distinct subscription."""
-    whole, entries = _Room(MAX_ENTRIES, MAX_BYTES, entry_bytes), _coalesced(subscribed)
+    entries = _coalesced(subscribed)
     direct = [each for each in entries if each.subscription.delivery.is_direct]
     converted = [each for each in entries if not each.subscription.delivery.is_direct]
-    # A split's strict part takes the place of the whole, so it is the lenient part that needs room.
-    lenient_parts = (Entry(p, names) for each, names in subscribed for p in each.by_failure_policy[1:])
-    room = whole.less(_coalesced(lenient_parts), SPLIT_SHARE)
-    direct, left_out = _fitted(direct, room.less(converted, CONVERTED_SHARE))
-    converted, also_left_out = _fitted(_without(converted, left_out), room.less(direct))
+    # A split's strict part takes the place of the whole, so it is the lenient part that needs an entry.
+    lenient_parts = {part.key for each, _ in subscribed for part in each.by_failure_policy[1:]}
+    reserved = min(len(lenient_parts), int(MAX_ENTRIES * SPLIT_SHARE))
+    room = _Room(MAX_ENTRIES - reserved, MAX_BYTES, entry_bytes)
+    claimed = min(len(converted), int(MAX_ENTRIES * CONVERTED_SHARE))
+    claimed_bytes = min(room.size(*converted), int(MAX_BYTES * CONVERTED_SHARE))
+    direct, left_out = _fitted(direct, room.less(claimed, claimed_bytes))
+    rest = room.less(len(direct), room.size(*direct))
+    converted, also_left_out = _fitted(_without(converted, left_out), rest)
     left_out |= also_left_out
-    entries = _split(_without(direct, left_out) + converted, _without(subscribed, left_out), whole)
-    return Packed(sorted(entries, key=_place), left_out)
+    entries = _without(direct, left_out) + converted
+    # Entries for different versions cannot merge, so there may be too many. The reserve holds even then.
+    room = room._replace(entries=max(room.entries, len(entries)) + reserved)
+    return Packed(sorted(_split(entries, _without(subscribed, left_out), room), key=_place), left_out)
 
 
 @dataclass(slots=True, eq=False)

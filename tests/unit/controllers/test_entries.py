@@ -150,7 +150,7 @@ def test_mutators_add_up_their_time_and_validators_do_not():
 def operator(own):
     return [
         {"rules": [rule(own)], "timeoutSeconds": 20},
-        {"rules": [rule("pods")], "failurePolicy": "Ignore", "timeoutSeconds": 2},
+        {"rules": [rule("pods")], "failurePolicy": "Ignore", "timeoutSeconds": 6},
     ]
 
 
@@ -161,14 +161,14 @@ def policies_of(plan, namespace):
 
 def test_the_usual_pair_of_webhooks_needs_no_condition_and_each_waits_its_own_time():
     plan = plan_of("validating", table_of("validating", {"a": operator("secrets")}))
-    assert policies_of(plan, "a") == [(False, 3), (True, 21)]
+    assert policies_of(plan, "a") == [(False, 7), (True, 21)]
     assert not any("matchConditions" in each for each in rendered(plan))
 
 
 def test_namespaces_with_their_own_strict_rules_share_the_lenient_entry():
     tenants = {f"own-{n:03}": operator(f"r{n}") for n in range(255)}
     plan = plan_of("validating", table_of("validating", tenants))
-    assert all(policies_of(plan, name) == [(False, 3), (True, 21)] for name in tenants)
+    assert all(policies_of(plan, name) == [(False, 7), (True, 21)] for name in tenants)
 
 
 def test_failure_policies_stay_apart_in_a_full_configuration_and_go_before_selectors():
@@ -258,8 +258,10 @@ def test_converted_entries_merge_among_themselves_and_leave_direct_ones_alone():
         f"greedy-{n}": [{"rules": [rule("things", groups="*", versions=[f"v{n}x{v}" for v in range(8)])]}]
         for n in range(40)
     }
-    plan = plan_of("validating", table_of("validating", made_up | MODEST, with_crds(3)))
+    tenants = made_up | MODEST | {"operator": operator("limitranges")}
+    plan = plan_of("validating", table_of("validating", tenants, with_crds(3)))
     assert len(plan.entries) > packing.MAX_ENTRIES
+    assert policies_of(plan, "operator") == [(False, 7), (True, 21)]
     assert all([name] in [entry.namespaces for entry in plan.entries] for name in MODEST)
 
 
