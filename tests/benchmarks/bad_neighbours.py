@@ -49,7 +49,7 @@ _RBAC = "rbac.authorization.k8s.io/v1"
 
 @contextmanager
 def hung_backend(world):
-    """15 ReplicaSets, and then 100 writes at once, wait for a `Fail` Pod webhook that never answers."""
+    """30 ReplicaSets, and then 100 writes at once, wait for a `Fail` Pod webhook that never answers."""
 
     def wait_for_a_pod():
         started, name = time.monotonic(), unique("web")
@@ -59,7 +59,7 @@ def hung_backend(world):
         return time.monotonic() - started
 
     def harm():
-        for number in range(15):
+        for number in range(30):
             world.cluster.create(_replica_set("hung", f"web-{number}"))
         first, later = wait_for_a_pod(), max(wait_for_a_pod() for _ in range(3))
         bodies = [json.dumps(pod()).encode() for _ in range(100)]
