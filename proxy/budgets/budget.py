@@ -125,12 +125,10 @@ class Claim:
     Whatever asks for room or waits may raise BusyError.
     """
 
-    def __init__(
-        self, budget: Budget, deadline: float, for_controller: bool = False, on_trial: bool = False
-    ) -> None:
+    def __init__(self, budget: Budget, deadline: float, on_trial: bool = False) -> None:
         """`deadline` is on the monotonic clock."""
-        self.budget, self.deadline = budget, deadline
-        self.for_controller, self.on_trial = for_controller, on_trial
+        self.budget, self.deadline, self.on_trial = budget, deadline, on_trial
+        self.for_controller = False  # Set it once the writer is known to be one.
         self.loop: Share = budget.loop.spare if on_trial else budget.loop
         self._calls = self._buffered = self._weight = 0
         self._free, self._paced_until = _FREE_SECONDS, 0.0

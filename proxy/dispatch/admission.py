@@ -60,19 +60,20 @@ class Admission:
         is_scan = bool(request.dry_run) and findings.is_scan(request)
         if not (hooks or is_scan):
             return Verdict()
-        budget = self._budgets.of(request.namespace)
-        with Claim(
-            budget, context.deadline, is_controller(request, self._table.policy.excluded_namespaces)
-        ) as claim:
+        with Claim(self._budgets.of(request.namespace), context.deadline) as claim:
             judgement = Judgement(self._backends, self._recovery, self._observe, claim, context, is_scan)
             run = Run(self._backends, self._conditions, WorkingCopy(review, claim), context)
-            if error := turned_away or _no_room(claim, review):
-                work = _turn_away(hooks, request, error, judgement)
-            elif is_scan:
-                work = self._scan(type_, invocation, run, judgement)
-            else:
-                work = _dispatch(hooks, invocation, run, judgement)
-            await stopwatch.measure(work, claim.charge)
+
+            async def work() -> None:
+                claim.for_controller = is_controller(review, self._table.policy.excluded_namespaces)
+                if error := turned_away or _no_room(claim, review):
+                    await _turn_away(hooks, request, error, judgement)
+                elif is_scan:
+                    await self._scan(type_, invocation, run, judgement)
+                else:
+                    await _dispatch(hooks, invocation, run, judgement)
+
+            await stopwatch.measure(work(), claim.charge)
         return judgement.verdict
 
     async def _scan(self, type_: str, invocation: Invocation, run: Run, judgement: Judgement) -> None:
