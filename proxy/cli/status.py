@@ -9,7 +9,6 @@ import sys
 from msgspec import to_builtins
 
 from proxy.cli import inputs
-from proxy.tools.status import text
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +19,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from proxy.tools.status.command import status  # Imported late, so that --help answers at once.
+    from proxy.tools.status import text  # Imported late, so that --help answers at once.
+    from proxy.tools.status.command import status
 
     report = asyncio.run(
         status(arguments.kubeconfig, arguments.context, arguments.namespace, arguments.all_namespaces)

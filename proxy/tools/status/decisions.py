@@ -14,8 +14,7 @@ from proxy.controllers.decisions import FAILED_OPEN
 from proxy.kube.api import API
 from proxy.kube.lists import Collection
 from proxy.model import names, wire
-from proxy.tools.status.reading import attempt, items
-from proxy.tools.status.report import Decision, Report
+from proxy.tools.status.report import Decision, Report, attempt, items
 
 _MAX_REASON, _MAX_MESSAGE = 128, 1024  # The limits of events.k8s.io. The core API has none.
 # Each replica writes an Event of its own for a webhook, and only the message names that.

@@ -7,8 +7,7 @@ from proxy.model.stored import PolicyStatus, StoredPolicy
 from proxy.routing.overrides import compile_stored_policy
 from proxy.routing.route import PENDING
 from proxy.routing.selectors import spelled
-from proxy.tools.status.reading import attempt, items
-from proxy.tools.status.report import Policy, Report
+from proxy.tools.status.report import Policy, Report, attempt, items
 from proxy.validation.checks import exclusion_problems
 
 _COLLECTION = Collection(f"/apis/{names.API_VERSION}/{names.POLICY_PLURAL}")

@@ -1,15 +1,23 @@
-"""What `status` found. These structures are also its JSON, so their fields can only grow."""
+"""What `status` found, and reading it with the caller's rights.
 
+These structures are also its JSON, so their fields can only grow.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec import Struct, field
 
-from proxy.model import canary
+from proxy.kube.api import API, APIError
+from proxy.kube.lists import Collection, pages
+from proxy.model import canary, wire
 from proxy.model.stored import AppliedPolicy, Condition
 
 # An error is something broken. A warning was chosen, may pass by itself, or will become an error.
 Severity = Literal["error", "warning"]
+T = TypeVar("T")
 
 
 class Problem(Struct, frozen=True, order=True):
@@ -128,3 +136,18 @@ class Report(Struct, rename="camel"):
     def add(self, severity: Severity, subject: tuple[str, str, str], reason: str, message: str) -> None:
         """`subject` is a kind, a namespace and a name."""
         self.problems.append(Problem(severity, *subject, reason, message))
+
+
+@contextmanager
+def attempt(report: Report, what: str) -> Iterator[None]:
+    """Leave the block if a read fails, so that nothing is concluded from half an answer."""
+    try:
+        yield
+    except (APIError, wire.MalformedError) as error:
+        report.not_read.append(NotRead(what, str(error)))
+
+
+async def items(api: API, collection: Collection, type_: type[T]) -> AsyncIterator[T]:
+    async for page in pages(api, collection._replace(new_connection=False)):
+        for item in page.items or ():
+            yield wire.read(type_, item)

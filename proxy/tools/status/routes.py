@@ -9,8 +9,7 @@ from proxy.model.stored import Condition, StoredRoute
 from proxy.routing import faults
 from proxy.routing import route as compiled
 from proxy.routing.selectors import spelled
-from proxy.tools.status.reading import attempt, items
-from proxy.tools.status.report import Report, Route, Rule, Severity, Webhook
+from proxy.tools.status.report import Report, Route, Rule, Severity, Webhook, attempt, items
 
 # In this order, the first to give a reason has the most to say about it.
 _CONDITIONS = ("Ready", "Accepted", "BackendHealthy", "ResolvedRefs")
