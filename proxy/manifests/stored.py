@@ -71,7 +71,7 @@ def read_route_files(path: Path, use: Callable[[list[Document]], T], warn: Warn)
     """What `use` makes of the files at this path. It raises FileError if they are not valid."""
     documents: dict[Path, list[Document]] = {}
     warnings: dict[Path, list[str]] = {}
-    old: set[Path] = set()  # The files that the old rules may have given another meaning.
+    old_errors: dict[Path, FileError] = {}  # Of the files that were then read again, by kubectl's rules.
 
     def read(file: Path, reader: type[Reader]) -> None:
         warnings[file] = []
@@ -81,17 +81,18 @@ def read_route_files(path: Path, use: Callable[[list[Document]], T], warn: Warn)
         for file in files_at(path):
             try:
                 read(file, _OldReader)
-                old |= {file} if warnings[file] else set()
             except FileError:
                 read(file, Reader)
         while True:
             try:
                 return use([each for found in documents.values() for each in found])
             except FileError as error:
-                if not (faulty := [file for file in old if str(error).startswith(f"{file}: ")]):
-                    raise
-                old.remove(faulty[0])
-                read(faulty[0], Reader)
+                faulty = next((each for each in documents if str(error).startswith(f"{each}: ")), path)
+                if faulty in old_errors or not warnings.get(faulty):  # The rules are not the cause.
+                    raise old_errors.get(faulty, error) from None
+                old_errors[faulty] = error
+                read(faulty, Reader)
+                warnings[faulty].append(f"{error}; so this whole file is read by kubectl's rules")
     finally:
         for warning in (each for found in warnings.values() for each in found):
             warn(warning)

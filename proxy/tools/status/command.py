@@ -10,21 +10,21 @@ from proxy.model.messages import CommandError
 from proxy.tools.status.decisions import add_decisions
 from proxy.tools.status.installation import add_installation
 from proxy.tools.status.policies import add_policies
-from proxy.tools.status.report import Report
+from proxy.tools.status.report import StatusReport
 from proxy.tools.status.routes import add_bypasses, add_routes
 
 
 async def status(
     kubeconfig: Path | None, context: str | None, namespace: str | None, all_namespaces: bool
-) -> Report:
+) -> StatusReport:
     """Raises CommandError if the cluster cannot be asked at all."""
     async with connect(kubeconfig, context) as api:
         return await _gather(api, None if all_namespaces else namespace or api.namespace)
 
 
-async def _gather(api: API, namespace: str | None) -> Report:
+async def _gather(api: API, namespace: str | None) -> StatusReport:
     is_installed, now = await _greet(api)
-    report = Report(now, namespace)
+    report = StatusReport(now, namespace)
     if is_installed:
         await add_routes(api, report)
     else:  # An uninstall can leave entries and taken CRDs behind, so the rest is still worth reading.

@@ -14,7 +14,7 @@ from proxy.controllers.decisions import FAILED_OPEN
 from proxy.kube.api import API
 from proxy.kube.lists import Collection
 from proxy.model import names, wire
-from proxy.tools.status.report import Decision, Report, attempt, items
+from proxy.tools.status.report import Decision, StatusReport, items
 
 _MAX_REASON, _MAX_MESSAGE = 128, 1024  # The limits of events.k8s.io. The core API has none.
 # Each replica writes an Event of its own for a webhook, and only the message names that.
@@ -33,14 +33,14 @@ class _Event(Struct, rename="camel"):
     count: int = 1
 
 
-async def add_decisions(api: API, report: Report) -> None:
+async def add_decisions(api: API, report: StatusReport) -> None:
     collection = Collection(
         f"/api/v1/namespaces/{report.namespace}/events",
         fields=f"involvedObject.kind={names.KIND},source={names.PROXY}",
     )
     routes = {each.uid: each.name for each in report.routes or ()}
     merged: dict[tuple[str, ...], Decision] = {}
-    with attempt(report, "recent decisions"):
+    with report.reading("recent decisions"):
         async for item in items(api, collection, Raw):
             with suppress(wire.MalformedError):  # Then it is not the proxy's.
                 event = wire.read(_Event, item)
@@ -48,17 +48,17 @@ async def add_decisions(api: API, report: Report) -> None:
                     _merge(merged, route, event)
         report.decisions = sorted(merged.values(), key=lambda each: each.last_seen, reverse=True)
     for each in report.decisions or ():
-        if each.reason == FAILED_OPEN:  # A writer sees a refusal. Nobody sees this.
+        if each.reason == FAILED_OPEN:  # Unlike a refusal, this is not seen by whoever wrote.
             fix = f"once the backend works, find what got through: webhook-proxy scan -n {report.namespace}"
             subject = (names.KIND, report.namespace or "", each.route)
             report.add("warning", subject, FAILED_OPEN, f"{each.message}; {fix}")
 
 
-async def add_callers(api: API, report: Report, namespace: str) -> None:
+async def add_callers(api: API, report: StatusReport, namespace: str) -> None:
     collection = Collection(
         f"/api/v1/namespaces/{namespace}/events", fields=f"involvedObject.kind=Service,source={names.PROXY}"
     )
-    with attempt(report, "refused callers"):
+    with report.reading("refused callers"):
         async for event in items(api, collection, _Event):
             message = f"{event.message} (calls: {event.count}, last at {event.last_timestamp:%H:%M:%S} UTC)"
             report.add("warning", ("Service", namespace, names.PROXY), event.reason, message)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import Any
 
 from msgspec import Struct, field
 
@@ -22,64 +23,35 @@ from proxy.tools.status.report import (
     Installation,
     Leader,
     Replicas,
-    Report,
     Severity,
-    attempt,
+    StatusReport,
     items,
 )
 
 # The leader tries every ten seconds, and a try can take fifteen.
 _CANARY_LASTS = timedelta(minutes=2)
-_NOTICE = timedelta(days=7)  # As the alert. The proxy and cert-manager both renew with a month left.
-
-
-class _Container(Struct):
-    name: str
-    image: str = ""
-
-
-class _SecretSource(Struct, rename="camel"):
-    secret_name: str = ""
-
-
-class _Volume(Struct):
-    name: str
-    secret: _SecretSource | None = None
-
-
-class _PodSpec(Struct):
-    containers: tuple[_Container, ...]
-    volumes: tuple[_Volume, ...] = ()
-
-
-class _Template(Struct):
-    spec: _PodSpec
-
-
-class _Spec(Struct):
-    template: _Template
-    replicas: int = 1
-
-
-class _Status(Struct, rename="camel"):
-    observed_generation: int = 0
-    ready_replicas: int = 0
+_NOTICE = timedelta(
+    days=7
+)  # The alert gives the same notice. The proxy and cert-manager both renew with a month left.
 
 
 class _Deployment(Object, kw_only=True):
-    spec: _Spec
-    status: _Status = field(default_factory=_Status)
+    spec: dict[str, Any]
+    status: dict[str, Any]
 
     @property
-    def container(self) -> _Container:
-        containers = self.spec.template.spec.containers
-        return next((each for each in containers if each.name == names.PROXY), containers[0])
+    def image(self) -> str:
+        containers = self.spec["template"]["spec"]["containers"]
+        return str(next((each for each in containers if each["name"] == names.PROXY), containers[0])["image"])
 
     @property
     def certificate_secret(self) -> str:
         """The one that the chart mounts, or else the proxy's own."""
-        mounted = (each.secret for each in self.spec.template.spec.volumes if each.name == "tls")
-        return next((each.secret_name for each in mounted if each), names.CERTIFICATE_SECRET)
+        for volume in self.spec["template"]["spec"].get("volumes", ()):
+            match volume:
+                case {"name": "tls", "secret": {"secretName": str(name)}}:
+                    return name
+        return names.CERTIFICATE_SECRET
 
 
 class _LeaseSpec(Struct, rename="camel"):
@@ -97,17 +69,30 @@ class _Lease(AnnotatedObject):
     spec: _LeaseSpec = field(default_factory=_LeaseSpec)
 
 
-async def _add_replicas(api: API, report: Report, installation: Installation) -> _Deployment | None:
+async def add_installation(api: API, report: StatusReport) -> None:
+    """Call it after the routes are read: it compares the entries with them."""
+    installation = report.installation = Installation(names.PROXY)
+    await _add_guard(api, report, installation)
+    deployment = await _add_replicas(api, report, installation)
+    await _add_leader(api, report, installation)
+    await add_callers(api, report, installation.namespace)
+    for type_ in COLLECTIONS:
+        await _add_entries(api, report, installation, type_)
+    await _add_serving_certificate(api, report, installation, deployment)
+    await _add_taken_crds(api, report, installation)
+
+
+async def _add_replicas(api: API, report: StatusReport, installation: Installation) -> _Deployment | None:
     namespace = installation.namespace
     subject = ("Deployment", namespace, names.PROXY)
-    with attempt(report, "the replicas"):
+    with report.reading("the replicas"):
         found = await api.find(f"/apis/apps/v1/namespaces/{namespace}/deployments/{names.PROXY}", _Deployment)
         if found is None:
             report.add("error", subject, "NotFound", "it does not exist; apply the manifests again")
             return None
-        desired = found.spec.replicas
-        ready = found.status.ready_replicas if found.status.observed_generation else None
-        installation.image, installation.replicas = found.container.image, Replicas(desired, ready)
+        desired = found.spec["replicas"]
+        ready = found.status.get("readyReplicas", 0) if "observedGeneration" in found.status else None
+        installation.image, installation.replicas = found.image, Replicas(desired, ready)
         if desired == 0:
             fix = f"kubectl -n {namespace} scale deployment {names.PROXY} --replicas=2"
             report.add("error", subject, "NoReplicas", f"it is scaled to 0; start it: {fix}")
@@ -118,14 +103,14 @@ async def _add_replicas(api: API, report: Report, installation: Installation) ->
     return None
 
 
-async def _add_leader(api: API, report: Report, installation: Installation) -> None:
+async def _add_leader(api: API, report: StatusReport, installation: Installation) -> None:
     namespace = installation.namespace
     subject = ("Lease", namespace, names.PROXY)
     logs = f"kubectl -n {namespace} logs -l app.kubernetes.io/name={names.PROXY}"
-    with attempt(report, "the leader and the canary"):
+    with report.reading("the leader and the canary"):
         path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases/{names.PROXY}"
         lease = await api.find(path, _Lease) or _Lease()
-        if not lease.spec.is_held(report.time):  # What its last holder found is then no news.
+        if not lease.spec.is_held(report.time):  # The canary's last result is then out of date.
             installation.leader = Leader(None, lease.spec.renew_time)
             message = (
                 "no replica leads, so new routes are not enforced and every condition may be out of date; "
@@ -150,27 +135,14 @@ def _is_recent(result: canary.Result, now: datetime) -> bool:
         return False
 
 
-async def add_installation(api: API, report: Report) -> None:
-    """Call it after the routes are read: it compares the entries with them."""
-    installation = report.installation = Installation(names.PROXY)
-    await _add_guard(api, report, installation)
-    deployment = await _add_replicas(api, report, installation)
-    await _add_leader(api, report, installation)
-    await add_callers(api, report, installation.namespace)
-    for type_ in COLLECTIONS:
-        await _add_entries(api, report, installation, type_)
-    await _add_serving_certificate(api, report, installation, deployment)
-    await _add_taken_crds(api, report, installation)
-
-
 def _configuration(type_: str, name: str) -> tuple[str, str, str]:
     return f"{type_.title()}WebhookConfiguration", "", name
 
 
-async def _add_guard(api: API, report: Report, installation: Installation) -> None:
-    """It names the proxy's namespace, and holds its CA."""
+async def _add_guard(api: API, report: StatusReport, installation: Installation) -> None:
+    """The guard's configuration names the proxy's namespace, and holds its CA."""
     subject = _configuration(VALIDATING, names.GUARD_CONFIGURATION)
-    with attempt(report, f"the proxy's CA and namespace, which is taken to be {names.PROXY}"):
+    with report.reading(f"the proxy's CA and namespace, which is taken to be {names.PROXY}"):
         guard = await api.find(f"{COLLECTIONS[VALIDATING]}/{names.GUARD_CONFIGURATION}", Configuration)
         if (config := next(guard.client_configs(), None) if guard else None) is None:
             message = "it is missing or empty, so nothing checks new routes; apply the manifests again"
@@ -182,9 +154,9 @@ async def _add_guard(api: API, report: Report, installation: Installation) -> No
             _note_certificate(report, installation, subject, Certificate("CA", expires))
 
 
-async def _add_entries(api: API, report: Report, installation: Installation, type_: str) -> None:
+async def _add_entries(api: API, report: StatusReport, installation: Installation, type_: str) -> None:
     subject = _configuration(type_, names.CONFIGURATION)
-    with attempt(report, f"the {type_} entries"):
+    with report.reading(f"the {type_} entries"):
         if (found := await api.find(f"{COLLECTIONS[type_]}/{names.CONFIGURATION}", Configuration)) is None:
             report.add("error", subject, "NotFound", "it does not exist; apply the manifests again")
             return
@@ -213,12 +185,12 @@ async def _add_entries(api: API, report: Report, installation: Installation, typ
 
 
 async def _add_serving_certificate(
-    api: API, report: Report, installation: Installation, deployment: _Deployment | None
+    api: API, report: StatusReport, installation: Installation, deployment: _Deployment | None
 ) -> None:
     namespace = installation.namespace
     name = deployment.certificate_secret if deployment else names.CERTIFICATE_SECRET
     subject = ("Secret", namespace, name)
-    with attempt(report, "the serving certificate"):
+    with report.reading("the serving certificate"):
         secret = await api.get(f"/api/v1/namespaces/{namespace}/secrets/{name}", Secret)
         leaf = tls.split(secret.contents().get("tls.crt", b""))[:1]
         if expires := next(_expiries(leaf), None):
@@ -235,7 +207,7 @@ def _expiries(certificates: Iterable[bytes]) -> Iterator[datetime]:
 
 
 def _note_certificate(
-    report: Report, installation: Installation, subject: tuple[str, str, str], certificate: Certificate
+    report: StatusReport, installation: Installation, subject: tuple[str, str, str], certificate: Certificate
 ) -> None:
     installation.certificates.append(certificate)
     fix = "replace it, or see why its issuer has not: the leader, or cert-manager"
@@ -246,9 +218,9 @@ def _note_certificate(
         report.add("warning", subject, "CertificateExpiring", f"{what} expires at {when}; {fix}")
 
 
-async def _add_taken_crds(api: API, report: Report, installation: Installation) -> None:
+async def _add_taken_crds(api: API, report: StatusReport, installation: Installation) -> None:
     """A cluster's CRDs can take hundreds of megabytes, so only those with the proxy's mark are read whole."""
-    with attempt(report, "the taken CRDs"):
+    with report.reading("the taken CRDs"):
         listed = items(api, Collection(crds.COLLECTION, metadata_only=True), AnnotatedObject)
         taken = [each.metadata.name async for each in listed if crds.PREVIOUS in each.metadata.annotations]
         for name in taken:

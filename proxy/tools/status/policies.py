@@ -7,14 +7,14 @@ from proxy.model.stored import PolicyStatus, StoredPolicy
 from proxy.routing.overrides import compile_stored_policy
 from proxy.routing.route import PENDING
 from proxy.routing.selectors import spelled
-from proxy.tools.status.report import Policy, Report, attempt, items
+from proxy.tools.status.report import Policy, StatusReport, items
 from proxy.validation.checks import exclusion_problems
 
 _COLLECTION = Collection(f"/apis/{names.API_VERSION}/{names.POLICY_PLURAL}")
 
 
-async def add_policies(api: API, report: Report) -> None:
-    with attempt(report, "the policies"):
+async def add_policies(api: API, report: StatusReport) -> None:
+    with report.reading("the policies"):
         try:
             found = [_describe(each, report) async for each in items(api, _COLLECTION, StoredPolicy)]
         except APIError as error:
@@ -24,7 +24,7 @@ async def add_policies(api: API, report: Report) -> None:
         report.policies = sorted(found, key=lambda each: (-each.priority, each.name))
 
 
-def _describe(stored: StoredPolicy, report: Report) -> Policy:
+def _describe(stored: StoredPolicy, report: StatusReport) -> Policy:
     name, status = stored.metadata.name, stored.status or PolicyStatus()
     spec = compile_stored_policy(name, wire.decode(wire.anything, stored.spec))
     subject, edit = (names.POLICY_KIND, "", name), f"kubectl edit webhookroutepolicy {name}"

@@ -121,7 +121,7 @@ class Installation(Struct, rename="camel"):
     taken_crds: list[str] | None = field(default=None, name="takenCRDs")
 
 
-class Report(Struct, rename="camel"):
+class StatusReport(Struct, rename="camel"):
     """A part is None if it was not asked for, or could not be read."""
 
     time: datetime  # The API server's, so that a wrong clock here ages nothing.
@@ -137,14 +137,13 @@ class Report(Struct, rename="camel"):
         """`subject` is a kind, a namespace and a name."""
         self.problems.append(Problem(severity, *subject, reason, message))
 
-
-@contextmanager
-def attempt(report: Report, what: str) -> Iterator[None]:
-    """Leave the block if a read fails, so that nothing is concluded from half an answer."""
-    try:
-        yield
-    except (APIError, wire.MalformedError) as error:
-        report.not_read.append(NotRead(what, str(error)))
+    @contextmanager
+    def reading(self, what: str) -> Iterator[None]:
+        """A read that fails is noted and ends the block, so that nothing is concluded from half an answer."""
+        try:
+            yield
+        except (APIError, wire.MalformedError) as error:
+            self.not_read.append(NotRead(what, str(error)))
 
 
 async def items(api: API, collection: Collection, type_: type[T]) -> AsyncIterator[T]:

@@ -9,9 +9,9 @@ from proxy.model.stored import Condition, StoredRoute
 from proxy.routing import faults
 from proxy.routing import route as compiled
 from proxy.routing.selectors import spelled
-from proxy.tools.status.report import Report, Route, Rule, Severity, Webhook, attempt, items
+from proxy.tools.status.report import Route, Rule, Severity, StatusReport, Webhook, items
 
-# In this order, the first to give a reason has the most to say about it.
+# Several conditions can give the same reason. The first in this order has the fullest message.
 _CONDITIONS = ("Ready", "Accepted", "BackendHealthy", "ResolvedRefs")
 # Somebody chose these, or they break nothing yet.
 _WARNINGS = {
@@ -38,14 +38,14 @@ _FIXES = {
 _NAMESPACES = "/api/v1/namespaces"
 
 
-async def add_routes(api: API, report: Report) -> None:
+async def add_routes(api: API, report: StatusReport) -> None:
     scope = f"namespaces/{report.namespace}/" if report.namespace else ""
-    with attempt(report, "the routes" if scope else "the routes of all namespaces (for one, use -n)"):
+    with report.reading("the routes" if scope else "the routes of all namespaces (for one, use -n)"):
         collection = Collection(f"/apis/{names.API_VERSION}/{scope}{names.PLURAL}")
         report.routes = [_describe(each, report) async for each in items(api, collection, StoredRoute)]
 
 
-def _describe(stored: StoredRoute, report: Report) -> Route:
+def _describe(stored: StoredRoute, report: StatusReport) -> Route:
     metadata, status = stored.metadata, stored.read_status()
     try:
         spec = compiled.compile_stored(metadata, wire.decode(wire.anything, stored.spec))
@@ -78,7 +78,7 @@ def _webhook(hook: compiled.Hook) -> Webhook:
     )
 
 
-def _diagnose(route: Route, spec: compiled.Route, report: Report) -> None:
+def _diagnose(route: Route, spec: compiled.Route, report: StatusReport) -> None:
     subject = (names.KIND, route.namespace, route.name)
     if route.condition("Ready") is None:
         message = (
@@ -98,7 +98,7 @@ def _diagnose(route: Route, spec: compiled.Route, report: Report) -> None:
 
 
 def _severity(condition: Condition) -> Severity:
-    """What makes only ResolvedRefs false is a rule that matches nothing. The others are enforced."""
+    """If only ResolvedRefs is false, one rule matches nothing, and the other rules are still enforced."""
     is_mild = condition.reason in _WARNINGS or condition.type == "ResolvedRefs"
     return "warning" if is_mild else "error"
 
@@ -113,9 +113,9 @@ def _with_fix(condition: Condition, route: Route, target: compiled.Target) -> st
     return f"{condition.message}; {fix}" if fix else condition.message
 
 
-async def add_bypasses(api: API, report: Report) -> None:
+async def add_bypasses(api: API, report: StatusReport) -> None:
     """Reads the Namespaces, since no condition is written while the proxy is down. Call it second."""
-    with attempt(report, f"the label {names.BYPASS_LABEL}"):
+    with report.reading(f"the label {names.BYPASS_LABEL}"):
         bypassed = await _bypassed(api, report.namespace)
         report.problems = [
             each for each in report.problems if not (each.reason == "Bypassed" and each.namespace in bypassed)

@@ -7,9 +7,18 @@ from itertools import islice
 
 from proxy.model.discovery import qualified
 from proxy.model.messages import one_line
-from proxy.tools.status.report import Decision, Installation, Policy, Problem, Report, Route, Rule, Webhook
+from proxy.tools.status.report import (
+    Decision,
+    Installation,
+    Policy,
+    Problem,
+    Route,
+    Rule,
+    StatusReport,
+    Webhook,
+)
 
-# So many are shown, and JSON has them all.
+# How many of each the text shows. The JSON has them all.
 _SUBJECTS, _RESOURCES_IN_A_ROW, _RESOURCES_IN_A_RULE, _DECISIONS = 3, 4, 12, 20
 _WIDEST_COLUMN = 40  # A longer cell shifts its own row, and not everybody's.
 _UNKNOWN = "unknown"
@@ -17,13 +26,13 @@ _UNKNOWN = "unknown"
 _Row = Sequence[str]
 
 
-def lines(report: Report) -> Iterator[str]:
+def lines(report: StatusReport) -> Iterator[str]:
     yield from map(one_line, _problems(report))
     for title, body in _sections(report):
         yield from map(one_line, ("", title, *(f"  {line}" for line in body)))
 
 
-def _sections(report: Report) -> Iterator[tuple[str, Iterable[str]]]:
+def _sections(report: StatusReport) -> Iterator[tuple[str, Iterable[str]]]:
     if report.not_read:
         yield "Not read", (f"{each.what}: {each.cause}" for each in report.not_read)
     if report.installation:
@@ -42,7 +51,7 @@ def _sections(report: Report) -> Iterator[tuple[str, Iterable[str]]]:
         yield "Recent decisions", _decisions(report.decisions, report.time)
 
 
-def _problems(report: Report) -> Iterator[str]:
+def _problems(report: StatusReport) -> Iterator[str]:
     if not report.problems:
         if report.routes is None:
             yield "The routes could not be read."
@@ -148,7 +157,7 @@ def _state(route: Route, type_: str) -> str:
 
 
 def _resources(rules: list[Rule], most: int) -> str:
-    """Each group with each resource can make millions, so the rest are not counted."""
+    """The first few. Groups times resources can be millions, so the rest are not even counted."""
     found: dict[str, None] = {}
     for name in (qualified(g, each) for rule in rules for g in rule.api_groups for each in rule.resources):
         if name not in found and len(found) == most:
@@ -163,7 +172,7 @@ def _some(names: Iterable[str], most: int) -> str:
 
 
 def _relative(time: datetime, now: datetime) -> str:
-    """`now` is in whole seconds, and from before the reads. What is just after it has just happened."""
+    """`now` was taken before the reads, so a time a little after it is not in the future."""
     seconds = int((now - time).total_seconds())
     if -60 < seconds < 1:
         return "just now"

@@ -65,6 +65,7 @@ def test_a_file_that_no_earlier_release_took_is_read_as_kubectl_does_and_leaves_
     (tmp_path / "c.json").write_text('{"kind": "A", "v": 1}{"kind": "A", "v": 2}')
     values, warnings = read(tmp_path, lambda value: not isinstance(value, str))
     assert values == [{"y": 1}, 10, 1, 2]
-    assert [each.partition(": ")[0] for each in warnings] == [str(tmp_path / "a.yaml")]
+    assert [each.partition(": ")[0] for each in warnings] == [str(tmp_path / f"{each}.yaml") for each in "ab"]
+    assert warnings[1].endswith("so this whole file is read by kubectl's rules")
     with pytest.raises(FileError, match=r"b\.yaml: .* v: is not valid"):
         read(tmp_path, lambda value: isinstance(value, dict))
