@@ -270,7 +270,7 @@ class Reader:
         """The text of a key that reads as a number or a boolean."""
         if (value := _unquoted(event.value) if type(event) is yaml.ScalarEvent else value) is None:
             self._refuse("a key cannot be null; if it is text, quote it", event.start_mark)
-        if not isinstance(value, float):
+        if not (isinstance(value, float) and math.isfinite(value)):
             return json.dumps(value)
         # Go writes the fewest digits that tell the number from its neighbours of 32 bits.
         candidates = (f"{array('f', [value])[0]:.{digits}e}" for digits in range(9))

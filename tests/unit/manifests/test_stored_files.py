@@ -26,6 +26,7 @@ def read(path, is_valid=lambda value: True):
         ("{1.0: a}", {"1.0": "a"}, 'read as "1.0", where kubectl and `check` read "1"'),
         ("{null: a}", {"None": "a"}, "a key cannot be null"),
         *((word, word, f'read as "{word}"') for word in ("1e3", "1e+06", "3e-1", "1.5e3", "08", "0o17")),
+        ("{.nan: a}", {"nan": "a"}, "JSON has no number .nan"),
         ("22:22", 1342, "read as 1342"),
         ("! 12", 12, "read as 12"),
         ("!!binary aGk=", b"hi", 'read as "binary data"'),
