@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from proxy.certs import pki
-from proxy.model import canary
+from proxy.model import canary, wire
 from tests.support import manifests
 from tests.support.definitions import CRDS, define_orders, version
 from tests.support.installation import GUARD, LEASE, SECRET, SECRETS, VALIDATING
@@ -93,7 +93,16 @@ def test_the_canary_counts_only_while_it_is_recent_and_its_leader_lives(
     renewed = stamp("%Y-%m-%dT%H:%M:%S.%fZ", minutes=renewed_minutes_ago)
     spec = {"holderIdentity": "pod_1", "leaseDurationSeconds": 300, "renewTime": renewed}
     assert (
-        problems(change(LEASE, {"metadata": {"annotations": result.annotations()}, "spec": spec})) == expected
+        problems(
+            change(
+                LEASE,
+                {
+                    "metadata": {"annotations": {canary.ANNOTATION: wire.encode(result).decode()}},
+                    "spec": spec,
+                },
+            )
+        )
+        == expected
     )
 
 
