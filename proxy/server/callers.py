@@ -26,7 +26,7 @@ import asyncio
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -48,8 +48,9 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = SETTLE_SECONDS + 1
 # Each look-up holds a connection to the API server, and starts with a list that goes through all Pods there.
 MAX_LOOKUPS, LOOKUPS_PER_SECOND, LOOKUPS_BURST = 256, 5, 64
-IDLE_SECONDS = 600
-# An address is proven by any of so many canaries. One of five API servers is missed once in 800 times.
+IDLE_SECONDS = 600  # A look-up ends once its address has not called for this long.
+# An address is proven while one of this many latest canaries came from it. With five API servers, the chance
+# that a given one sent none of them is 1 in 800.
 CANARIES_REMEMBERED = 30
 # Telling a caller that it is refused takes a handshake. Beyond this rate, its connections are just closed.
 _HANDSHAKES_PER_SECOND, _HANDSHAKES_BURST = 10, 100
@@ -102,9 +103,7 @@ class Callers:
     async def run(self) -> None:
         """Follow what the leader publishes, and forget the addresses that no longer call."""
         try:
-            with self._election.read_from_other.listening(
-                lambda read: self._prove(canary.addresses_in(read))
-            ):
+            with self._election.read_from_other.listening(self._follow_lease):
                 while True:
                     await asyncio.sleep(IDLE_SECONDS / 10)
                     for address in self._callers.keys() - self._proven:
@@ -155,6 +154,9 @@ class Callers:
         self._prove([None if each and self._is_trusted_pod(each) else each for each in self._canaries])
         return any(self._callers[each].lookup.pods for each in self._proven - {address})
 
+    def _follow_lease(self, annotations: Mapping[str, str]) -> None:
+        self._prove(canary.addresses_in(annotations))
+
     def _prove(self, canaries: Iterable[str | None]) -> None:
         self._canaries = deque(canaries, CANARIES_REMEMBERED)
         self._proven = {each for each in self._canaries if each and not self._is_named(each)}
@@ -203,7 +205,7 @@ class Callers:
     def _is_trusted_pod(self, address: str) -> bool:
         """One such Pod is enough, so that a tenant cannot lock it out by showing the same address."""
         pods = caller.lookup.pods if (caller := self._callers.get(address)) else {}
-        return not all(self._pods.is_tenants(pod, labels) for pod, labels in pods.items())
+        return not all(self._pods.belongs_to_tenant(pod, labels) for pod, labels in pods.items())
 
     def _add(self, address: str) -> _Caller:
         if len(self._callers) >= MAX_LOOKUPS:

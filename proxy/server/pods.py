@@ -30,7 +30,7 @@ from proxy.routing.table import RouteTable
 # A Pod's address is reported one or two seconds after its first container starts.
 SETTLE_SECONDS = 3
 _RESCAN_SECONDS, _RETRY_SECONDS = 60, 5
-_SCAN_SHARE = 0.2  # Of the time, however many Pods there are.
+_SCAN_SHARE = 0.2  # Scans run for at most this part of the time, however many Pods there are.
 _WATCH_SECONDS = 600
 _MAX_LABELS = 64  # A Pod with more is kept without them, so that its owner cannot fill the memory.
 
@@ -116,7 +116,7 @@ class Lookup:
         self.notify()
 
     def scanned(self, found: dict[Key, Labels] | None, again_in: float | None) -> None:
-        """`found` is None if the scan failed."""
+        """`found` is None if the scan failed or was skipped."""
         if self._scan is _Scan.TOO_EARLY:
             return
         if found is not None:
@@ -166,7 +166,7 @@ class Pods:
     def needs_whole_scan(self, address: str) -> bool:
         return _family(address) in self._second_families
 
-    def is_tenants(self, pod: Key, labels: Labels) -> bool:
+    def belongs_to_tenant(self, pod: Key, labels: Labels) -> bool:
         """Only the flags exclude a namespace here. A policy that disables its routes shows no trust in it."""
         namespace = pod[0]
         if namespace in self._table.policy.excluded_namespaces or namespace in self._named:
@@ -202,9 +202,8 @@ class Pods:
                 for second in pod.status.addresses[1:]:
                     families.add(_family(second.ip))
                     if second.ip in addresses:
-                        found.setdefault(second.ip, {})[pod.metadata.namespace, pod.metadata.name] = (
-                            pod.labels
-                        )
+                        key = (pod.metadata.namespace, pod.metadata.name)
+                        found.setdefault(second.ip, {})[key] = pod.labels
             self._second_families = families
             if families.isdisjoint(map(_family, addresses)):
                 break
