@@ -1,9 +1,11 @@
 """The canary: a proof that the API server reaches the proxy, which the leader repeats and publishes.
 
-The write is a dry run of a WebhookRoute, because the guard is the one webhook that is registered with no
-route, and no tenant can see it. It crosses all that a routed write does: the Service, the network, TLS in
-both directions, and a replica's knowledge of the routes. Only `clientConfig` is each entry's own. So the
-entries are then compared with the guard, whose `clientConfig` has just been shown to work.
+The canary is a dry run of a WebhookRoute. That reaches the guard, which is registered even when there is no
+route, and no tenant sees it. It takes the same path as a routed write: the Service, the network, TLS, and a
+replica that knows the routes. An entry can differ from the guard only in its `clientConfig`, so the entries
+are then compared with the guard's, which has just been shown to work.
+
+The answer also says which address the API server called from, and proxy/server/callers.py relies on that.
 """
 
 import asyncio
@@ -27,7 +29,7 @@ from proxy.telemetry.metrics import Metrics
 
 log = logging.getLogger(__name__)
 
-# Under any usual scrape interval, and a fraction of the requests that renewing the Lease takes.
+# Shorter than any usual scrape interval, so that each scrape sees a new result.
 INTERVAL_SECONDS = 10
 # A failure is reported only if it is still there this much later, which is long enough for the leader to
 # repair an entry. While it lasts, the canary runs at this pace.
@@ -78,7 +80,7 @@ class CanaryController:
         self._metrics.canary_probes.labels(result.outcome).inc()
         in_doubt = self._came_from(result.address) if result.address else False
         before, self._last_outcome = self._last_outcome, result.outcome
-        if before == "passed" != result.outcome:
+        if before == "passed" and result.outcome != "passed":
             return CONFIRM_SECONDS
         self._report(result)
         if in_doubt:
@@ -111,7 +113,7 @@ async def _write(api: API, namespace: str) -> Result:
     path = f"/apis/{names.API_VERSION}/namespaces/{namespace}/{names.PLURAL}/{canary.ROUTE}"
     query = {"dryRun": "All", "fieldManager": names.PROXY}
     try:
-        # A new connection, so that each of several API servers is asked in time.
+        # A new connection, so that over time the dry runs go through each API server.
         async with api.open(
             "PATCH", path, canary.route(), query=query, content_type=_APPLY, new_connection=True
         ) as response:
@@ -154,17 +156,19 @@ def _explain(error: APIError, namespace: str) -> Result:
 def _compare(
     namespace: str, guard: Configuration | None, configurations: Mapping[str, Configuration | None]
 ) -> Result | None:
-    """The leader repairs an entry within moments, so a difference that lasts is one that it cannot."""
-    proven = {ca for config in (guard.client_configs() if guard else ()) for ca in tls.split(ca_of(config))}
+    """A failed result if an entry differs from the guard. That lasts only if the leader cannot repair it."""
+    guard_cas = {
+        ca for config in (guard.client_configs() if guard else ()) for ca in tls.split(ca_of(config))
+    }
     for type_, configuration in configurations.items():
         subject = f"the {type_} configuration {names.CONFIGURATION}"
         if configuration is None:
             return Result("failed", "NotRegistered", f"{subject} does not exist; apply the manifests again")
         invocations = ("", *INVOCATIONS) if type_ == MUTATING else ("",)
         services = [client_config(namespace, entry_path(type_, each), b"")["service"] for each in invocations]
-        # Entries are many, and nearly always alike.
+        # Hundreds of entries have the same clientConfig, so each distinct one is checked once.
         for config in {repr(each): each for each in configuration.client_configs()}.values():
-            if field := _wrong_field(config, services, proven):
+            if field := _wrong_field(config, services, guard_cas):
                 advice = "see that the leader may patch it, and that nothing else writes it"
                 return Result("failed", "WrongEntry", f"an entry of {subject} has a wrong {field}; {advice}")
     return None

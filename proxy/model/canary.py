@@ -13,7 +13,7 @@ from proxy.model.admission import Request
 
 # The WebhookRoute that is written, as a dry run, in the proxy's own namespace.
 ROUTE: Final = "webhook-proxy-canary"
-# The guard admits it with this warning. Success alone is also what a skipped or ignored webhook gives.
+# The guard admits it with this warning. Success alone proves nothing: a skipped webhook gives that too.
 REPLY: Final = "the canary reached webhook-proxy"
 # That review's outcome. Its connection is then closed: a kept one would outlive a broken Service or firewall.
 REVIEW_OUTCOME: Final = "canary"
@@ -66,7 +66,7 @@ def address_in(text: str) -> str:
 
 
 def route() -> dict[str, Any]:
-    """It fits the schema, so it reaches the guard. Its CA is no certificate, so it could never be stored."""
+    """A route that the schema accepts. Its CA is invalid, so the guard would refuse it outside a dry run."""
     return {
         "apiVersion": names.API_VERSION,
         "kind": names.KIND,
