@@ -1,6 +1,7 @@
 """The `webhook-proxy` command. Only the chosen command's module is imported, so that each starts quickly."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
@@ -35,7 +36,10 @@ def main() -> int:
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if sys.argv[1:2] == [name]:
+            gc.disable()  # Importing makes little garbage, and looking for it slows `check` by a fifth.
             module = importlib.import_module(f"proxy.cli.{module_name}")
+            gc.freeze()
+            gc.enable()
             module.configure(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args()

@@ -161,7 +161,7 @@ def test_what_the_caller_may_not_read_is_named_and_never_called_well(tenant, new
 
     everything = status(user, "-A", "-o=json")
     assert (everything.status, everything.json["routes"], everything.json["problems"]) == (1, None, [])
-    assert [" is forbidden: User " in each["cause"] for each in everything.json["notRead"]] == [True] * 10
+    assert [" is forbidden: User " in each["cause"] for each in everything.json["notRead"]] == [True] * 11
     assert {"Leader unknown", "Taken CRDs unknown"} < set(words(status(user, "-A").out))
 
     foreign = status(user, "-n", new_tenant().namespace)

@@ -176,15 +176,5 @@ class Narrowing:
 
 def overlap(first: Hook, second: Hook) -> bool:
     """Whether one request could match both. Versions do not count, since the API server converts."""
-
-    def meet(some: tuple[str, ...], others: tuple[str, ...]) -> bool:
-        return ANY in some or ANY in others or not set(some).isdisjoint(others)
-
-    def resources(rule: Rule) -> tuple[str, ...]:
-        return tuple(split(pattern)[0] for pattern in rule.resources)
-
-    return first.type == second.type and any(
-        meet(a.groups, b.groups) and meet(a.operations, b.operations) and meet(resources(a), resources(b))
-        for a in first.rules
-        for b in second.rules
-    )
+    in_any_version = [rule._replace(versions=(ANY,)) for rule in first.rules]
+    return first.type == second.type and any(a.overlaps(b) for a in in_any_version for b in second.rules)
