@@ -30,6 +30,8 @@ from proxy.telemetry.calls import Call
 
 log = logging.getLogger(__name__)
 
+# Anybody who is denied causes an Event, so each counts as this many of the namespace's API writes.
+_WEIGHT = 4
 # One Event is written at most this often.
 REPEAT_SECONDS = 5
 # A series ends after this long without an occurrence, well before the API server drops its Event at an hour.
@@ -124,7 +126,7 @@ class Events:
             self._series.pop(namespace, None)
             return None
         if (first := min(known.values(), key=lambda each: each.due)).due <= now:
-            self._budgets.of(namespace).api_writes.spare.charge(1)
+            self._budgets.of(namespace).api_writes.spare.charge(_WEIGHT)
             await self._attempt(first)
         return min(each.due for each in known.values()) - time.monotonic()
 

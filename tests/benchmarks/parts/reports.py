@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from statistics import median
 
-from proxy.controllers.events import REPEAT_SECONDS
 from proxy.model.names import NAME_LABEL
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
@@ -71,7 +70,7 @@ def _events(cluster, quiet):
         eventually(lambda: len(_denials(cluster, "flooded")) >= FLOODED_ROUTES)
         during = [_until_its_event(cluster, each.namespace) for each in quiet[BYSTANDERS:]]
     writes = _writes(cluster, "events") - before - BYSTANDERS
-    allowed = FLOODED_ROUTES * (1 + int(time.monotonic() - started) // REPEAT_SECONDS)
+    allowed = 51 + int(5 / 4 * (time.monotonic() - started))  # As docs/reference/limits.md says.
     name = "10,000 denials in one namespace"
     yield Row(f"{name}: writes of Events", "", writes, at_most=allowed)
     yield Row(

@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from proxy.budgets.budget import Budgets
 from proxy.controllers import decisions
-from proxy.controllers.events import IDLE_SECONDS, MAX_SERIES, REPEAT_SECONDS, WRITES_PER_SECOND, Events
+from proxy.controllers.events import IDLE_SECONDS, MAX_SERIES, WRITES_PER_SECOND, Events
 from proxy.model.admission import Request, Resource
 from proxy.routing.policy import Policy
 from proxy.telemetry.calls import Call
@@ -48,7 +48,7 @@ async def test_a_flood_is_counted_in_few_writes_and_hides_no_news():
             await asyncio.sleep(0.01)
         events.record(ROUTE, "SlowCall", "news")
         await until(lambda: ("SlowCall", 1, "news") in stored(cluster), within=1)
-        assert len(cluster.writes("events")) <= 1 + 10 * (1 + 100 / REPEAT_SECONDS)
+        assert len(cluster.writes("events")) <= 50 + 1 + 101 * 5 / 4
         await until(lambda: sum(count for _, count, _ in stored(cluster)) == 10_001, within=120)
         assert len(stored(cluster)) == 11
 
@@ -86,7 +86,8 @@ async def test_a_flood_of_events_is_held_to_the_budget_and_does_not_delay_the_na
         await asyncio.sleep(20)
         install.requests.clear()
         await asyncio.sleep(10)
-        assert len(install.writes("events")) in (49, 50, 51)
+        assert len(install.writes("events")) in (12, 13)
+        assert not replica.budgets.of("team").api_writes.used()
         for number in range(40):
             install.route("team", f"more-{number}")
         await until(lambda: all(install.reason("team", f"more-{n}") for n in range(40)), at_rest + 0.5)

@@ -181,6 +181,16 @@ async def test_confirming_takes_a_few_writes_a_second_however_many_routes_come_a
 
 
 @on_fake_clock
+async def test_more_new_routes_than_a_lease_holds_all_become_ready(monkeypatch):
+    monkeypatch.setattr("proxy.kube.replicas.MAX_TOPIC_BYTES", 500)
+    async with two_replicas() as (install, _):
+        namespaces = [f"team-{number}" for number in range(60)]
+        for namespace in namespaces:
+            install.route(namespace)
+        await until(lambda: all(is_ready(install, each) for each in namespaces), 5)
+
+
+@on_fake_clock
 async def test_a_confirmation_is_the_same_in_every_release():
     async with installed() as install:
         stored = install.route("team")
