@@ -32,7 +32,7 @@ _MAX_POSTED, _MAX_MESSAGE = 64, 256
 
 BREAKER_OPEN = Fault(
     "BreakerOpen",
-    "its breaker is open after repeated timeouts, so most calls fail without waiting for it. "
+    "its breaker is open after repeated timeouts, so the cluster's controllers are told to retry. "
     "Repair the backend: its first answer ends this",
 )
 _UNREACHABLE = {
@@ -48,7 +48,7 @@ _BACKEND_REASONS = {*_UNREACHABLE, errors.CallTimeoutError.reason, errors.BadAns
 
 class State(Enum):
     SUSPECT = auto()  # Some calls have failed. Nothing is posted.
-    FAILING = auto()  # At least two calls failed in a window, and at least half. It ends under a tenth.
+    FAILING = auto()  # At least two calls failed in a window, and at least half. It lasts while a tenth do.
     ANSWERING = auto()  # The webhook was said to be failing, and its calls are answered.
 
 
@@ -62,7 +62,7 @@ class _Record:
     failed_at: float = 0
     answered_at: float = 0
     latest: Fault | None = None
-    fault: Fault | None = None  # What is posted. It stays while the reason does, or each call would be news.
+    fault: Fault | None = None  # What is posted. It changes only with the reason, not with each message.
 
     def judge(self, now: float, is_answered_elsewhere: bool) -> bool:
         """Move to the next state. Returns whether the record is worth keeping."""
@@ -80,10 +80,11 @@ class _Record:
             was_failing = self.state is State.FAILING
             self.state, self.fault, self.answered_at = State.ANSWERING, None, now
             return was_failing
+        is_news = not (self.fault and self.fault.reason == self.latest.reason)
         # A breaker needs no window, since it took several whole timeouts to open.
-        if (has_window and self.failed >= 2) or (self.latest is BREAKER_OPEN is not self.fault):
-            if not (self.fault and self.fault.reason == self.latest.reason):
-                self.fault = self.latest
+        if (has_window and self.failed >= 2) or (is_news and self.latest is BREAKER_OPEN):
+            if is_news:
+                self.fault = Fault(self.latest.reason, self.latest.message[:_MAX_MESSAGE])
             self.state, self.since, self.failed, self.answered = State.FAILING, now, 0, 0
         return quiet < (RECENT_SECONDS if is_unreachable else EXPIRE_SECONDS)
 
@@ -113,15 +114,15 @@ class CallHealth:
             elif self._is_said_to_fail(hook.route):
                 self._begin(hook, State.ANSWERING)
 
-    def reports(self, route: Route) -> list[tuple[Hook, Fault | None]]:
+    def posted(self, route: Route) -> list[tuple[Hook, Fault | None]]:
         """What all replicas have posted on the route's webhooks. None says that calls are answered."""
         posts = list(filter(None, self._topic.posts(route.metadata.namespace).values()))
         hooks = {_key(hook): hook for hook in route.hooks} if posts else {}
         return [(hooks[key], fault) for post in posts for key, fault in post.items() if key in hooks]
 
-    def forgive(self, route: Route) -> None:
-        """The backend is back after an outage, so have all replicas drop the failures that have ceased."""
-        for hook, _ in self.reports(route):
+    def reset(self, route: Route) -> None:
+        """For a backend that is back after an outage. Every replica drops the failures that have ceased."""
+        for hook, _ in self.posted(route):
             self._begin(hook, State.ANSWERING)
 
     def _is_said_to_fail(self, route: Route) -> bool:
@@ -146,10 +147,7 @@ class CallHealth:
             if self._still_exists(key, record) and record.judge(now, key in answered)
         }
         judged = [(key, each.fault) for key, each in records.items() if each.state is not State.SUSPECT]
-        judged = sorted(judged, key=lambda each: each[1] is None)[:_MAX_POSTED]
-        self._topic.post(
-            namespace, {key: f and Fault(f.reason, f.message[:_MAX_MESSAGE]) for key, f in judged}
-        )
+        self._topic.post(namespace, dict(sorted(judged, key=lambda each: each[1] is None)[:_MAX_POSTED]))
         if not records:
             return None
         self._records[namespace] = records

@@ -29,20 +29,20 @@ def backend_healthy(
     route: Route, probes: Probes, calls: CallHealth, stored: Condition | None
 ) -> Condition | None:
     """None while nothing is known. It hurries the next probe if that may tell more."""
-    (state, fault), reports = probes.result(route), calls.reports(route)
+    (state, fault), posted = probes.result(route), calls.posted(route)
     reason = stored.reason if stored and stored.observed_generation == route.metadata.generation else None
-    if reports or (state is State.UNKNOWN and reason != BACKEND_HEALTHY):
+    if posted or (state is State.UNKNOWN and reason != BACKEND_HEALTHY):
         probes.hurry(route)
 
     if state is State.OUT_OF_FORCE:
         return _NOT_PROBED
     if fault and fault.reason != EXPIRING:  # No call gets as far as the backend.
         return Condition(BACKEND_HEALTHY, "False", *fault)
-    if failing := [(_label(hook), each) for hook, each in reports if each]:
+    if failing := [(_label(hook), each) for hook, each in posted if each]:
         return Condition(BACKEND_HEALTHY, "False", *_summary(failing))
     if fault:
         return Condition(BACKEND_HEALTHY, "False", *fault)
-    if reason in _AWAIT_AN_ANSWER and not reports:
+    if reason in _AWAIT_AN_ANSWER and not posted:
         return _NO_RECENT_CALLS
     return _HEALTHY if state is State.PASSING else None
 

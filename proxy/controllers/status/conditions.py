@@ -17,7 +17,7 @@ from proxy.validation import checks
 _MAX_MESSAGE = 2048
 
 
-class Findings(NamedTuple):
+class RouteFaults(NamedTuple):
     """What is wrong, for each condition. None means that it holds."""
 
     accepted: Fault | None
@@ -44,13 +44,13 @@ def inspect(route: Route, table: RouteTable, problems: list[Problem]) -> Inspect
     return Inspection(problems, fault, table.discovery, table.policy.for_namespace(route.metadata.namespace))
 
 
-def findings(
+def faults_of(
     route: Route,
     table: RouteTable,
     inspection: Inspection,
     crd_fault: Callable[[str], Fault | None],
     registration_fault: Fault | None,
-) -> Findings:
+) -> RouteFaults:
     problems = inspection.problems
     refusal = table.refusal(route) or (Fault("InvalidSpec", str(problems[0])) if problems else None)
     backend = faults.service_fault(route.target, table.service(route)) or table.trust(route).fault
@@ -61,7 +61,7 @@ def findings(
     # A rule that matches nothing does not keep the others from being enforced, so it leaves Ready alone.
     ready = _switched_off(route, table) or refusal or _out_of_force(route, table)
     ready = ready or registration_fault or backend or conversion
-    return Findings(refusal, backend or conversion or inspection.idle_rules, ready)
+    return RouteFaults(refusal, backend or conversion or inspection.idle_rules, ready)
 
 
 def replica_behind(lease: str) -> Fault:
@@ -73,7 +73,7 @@ def replica_behind(lease: str) -> Fault:
 
 
 def status(
-    route: Route, found: Findings, health: Condition | None, policy: NamespacePolicy, before: RouteStatus
+    route: Route, found: RouteFaults, health: Condition | None, policy: NamespacePolicy, before: RouteStatus
 ) -> RouteStatus:
     """If `health` is None, BackendHealthy stays as it was."""
     generation = route.metadata.generation

@@ -46,7 +46,7 @@ class StatusController:
         self._api, self._table, self._source, self._budgets = api, table, source, budgets
         self._registration, self._conversion = registration, conversion
         self._match_conditions, self._confirmations = match_conditions, confirmations
-        self._calls, self._probes = calls, Probes(table, budgets, calls.forgive)
+        self._calls, self._probes = calls, Probes(table, budgets, calls.reset)
         self._queue = WorkQueue("status", self._reconcile, _WRITERS, budget_of=budgets.of, writes=True)
         self._converting: set[str] = set()
         self._inspections: dict[str, dict[Route, conditions.Inspection]] = {}
@@ -104,7 +104,7 @@ class StatusController:
 
     async def _update(self, route: Route, inspection: conditions.Inspection) -> None:
         key = (route.metadata.namespace, route.metadata.name)
-        found = conditions.findings(
+        found = conditions.faults_of(
             route, self._table, inspection, self._conversion.fault, self._registration.fault(route)
         )
         before = self._source.routes.statuses[key]

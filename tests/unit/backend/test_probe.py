@@ -17,7 +17,7 @@ HOST = "backend.team.svc"
 SERVING = identity(HOST)
 
 
-async def probed(serve):
+async def probed(serve, charge=lambda _: None):
     """The reason that a probe gives, and what `serve` made of its connection."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
 
@@ -27,19 +27,21 @@ async def probed(serve):
 
         endpoint = Endpoint(*listener.getsockname(), HOST, SERVING.ca)
         fault, served = await asyncio.gather(
-            probe(Dialer(), endpoint, lambda _: None, False),
+            probe(Dialer(), endpoint, charge, False),
             asyncio.to_thread(accept),
         )
     return fault and fault.reason, served
 
 
-async def test_a_probe_sends_nothing_and_ends_its_connection_in_order():
+async def test_a_probe_sends_nothing_ends_its_connection_in_order_and_charges_its_handshake():
     def serve(connection):
         context = tls.server_context(SERVING.pair)
         with context.wrap_socket(connection, server_side=True, suppress_ragged_eofs=False) as secured:
             return secured.recv(1)
 
-    assert await probed(serve) == (None, b"")
+    charges = []
+    assert await probed(serve, charges.append) == (None, b"")
+    assert sum(charges) > 0
 
 
 async def test_a_port_that_does_not_speak_tls_is_named():
