@@ -24,11 +24,14 @@ _START_SECONDS = 0.25  # The processor time that a new worker takes.
 
 class Workers:
     def __init__(self, count: int) -> None:
-        self._count, self._scheduler = count, Scheduler(count)
+        self._unstarted, self._scheduler = count, Scheduler(count)
+        self.started = asyncio.Event()  # Set once some worker takes jobs.
 
-    async def run(self) -> None:
+    async def run(self, at_most: int | None = None) -> None:
+        """Start the workers that no earlier call has started, and keep them running."""
         async with asyncio.TaskGroup() as group:
-            for _ in range(self._count):
+            for _ in range(self._unstarted)[:at_most]:
+                self._unstarted -= 1
                 group.create_task(self._keep_a_worker())
 
     async def submit(self, job: Job, account: Account) -> Reply:
@@ -49,6 +52,7 @@ class Workers:
             )
             try:
                 await _read_reply(process)  # It has started. One that cannot start ends the proxy.
+                self.started.set()
                 while await self._serve_a_slice(process):
                     pass
             finally:

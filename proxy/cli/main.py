@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import os
+import signal
 import sys
 from typing import NoReturn
 
@@ -30,6 +31,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main() -> int:
+    # A container's PID 1 never gets a signal that has no handler, and the imports below can take seconds.
+    # `serve` has nothing to finish until it sets its own, and being stopped is its normal end.
+    signal.signal(
+        signal.SIGTERM, lambda number, _: os._exit(0 if sys.argv[1:2] == ["serve"] else 128 + number)
+    )
     parser = _Parser(prog="webhook-proxy", description="Namespaced admission webhooks for Kubernetes.")
     parser.add_argument("--version", action="version", version=f"webhook-proxy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

@@ -32,7 +32,7 @@ class MatchConditions:
         self._needed = asyncio.Event()
 
     async def run(self) -> None:
-        """No process starts until some route has a condition."""
+        """Starts the remaining workers once some route has a condition."""
         with self._table.listening(self._look_for_conditions):
             await self._needed.wait()
         await self._workers.run()

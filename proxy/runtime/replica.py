@@ -103,9 +103,11 @@ class _Replica:
         budgets = Budgets(table.policy, settings.max_total_buffered_bytes)
         backends = Backends(table, not settings.no_breakers)
         call_metrics = CallMetrics(table, metrics)
-        conditions = MatchConditions(table, budgets, Workers(settings.condition_workers))
+        workers = Workers(settings.condition_workers)
+        conditions = MatchConditions(table, budgets, workers)
         jobs: list[Job] = [backends.run, call_metrics.run, conditions.run, tuning.manage_heap]
-        jobs.append(Overlap(table).run)
+        # On a slow node a worker starts more slowly than a review may take, so one is there beforehand.
+        jobs += [Overlap(table).run, lambda: workers.run(at_most=1)]
         if settings.client_ca:
             jobs.append(CertificateFiles([settings.client_ca], ca_bundle, self._use_client_ca).run)
         source = await self._open_source(stack, Parts(table, budgets, metrics, conditions, self._use_pair))
@@ -122,9 +124,9 @@ class _Replica:
             port, connections, may_connect=callers.may_connect if callers else None
         )
         listening = Stage([lambda: self._listen(port)], {"the port": self._listening})
-        manager = Manager(
-            [Stage(jobs), *source.caches], [source.certificate, listening, *source.checks], source.leader
-        )
+        a_worker = Stage(gates={"a worker to start": workers.started})
+        serving = [source.certificate, a_worker, listening, *source.checks]
+        manager = Manager([Stage(jobs), *source.caches], serving, source.leader)
         return manager, Monitoring(metrics, budgets, source.authorize_scrape, lambda: self._unready(manager))
 
     async def _open_source(self, stack: AsyncExitStack, parts: Parts) -> Source:

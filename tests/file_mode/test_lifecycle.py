@@ -1,3 +1,4 @@
+import os
 import resource
 import signal
 import socket
@@ -10,8 +11,11 @@ import pytest
 
 from proxy.certs import pki
 from tests.support.certificates import client_identity, identity
+from tests.support.client import Client
 from tests.support.manifests import webhook
-from tests.support.site import failure_in, review
+from tests.support.process import Process
+from tests.support.proxy import COMMAND
+from tests.support.site import Site, failure_in, review
 from tests.support.waiting import eventually
 
 KEPT = "keeping the last good certificates"
@@ -100,6 +104,37 @@ def test_it_accepts_again_after_running_out_of_descriptors(new_site):
             callers.enter_context(socket.create_connection((proxy.host, proxy.port)))
         eventually(lambda: proxy.logs("cannot accept connections"))
     assert answers(proxy.client())
+
+
+@pytest.mark.parametrize(("command", "status"), [("serve", 0), ("canary", 143), ("release", 143)])
+def test_sigterm_has_a_handler_before_any_library_is_imported(tmp_path, command, status):
+    """A container's PID 1 never gets a signal that has none. Any other process would be killed by it."""
+    for library in ("aiohttp", "msgspec", "pydantic"):
+        (tmp_path / f"{library}.py").write_text("import time; print('importing', flush=True); time.sleep(99)")
+    with Process([COMMAND, command], tmp_path / "log", env=os.environ | {"PYTHONPATH": tmp_path}) as process:
+        process.wait_until(lambda: "importing" in process.output)
+        assert process.terminate() == status
+
+
+def test_the_first_condition_waits_for_no_worker_to_start(tmp_path):
+    """On a slow node, that takes longer than the API server waits."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys, time\n"
+        "proxy = os.getppid()\n"
+        "while 'proxy.cel.worker' in sys.orig_argv and os.path.exists(os.environ['HOLD']):\n"
+        "    time.sleep(0.05) if os.getppid() == proxy else os._exit(0)\n"
+    )
+    (hold := tmp_path / "hold").touch()
+    with Site(tmp_path, environment={"PYTHONPATH": tmp_path, "HOLD": hold}, wait=False) as site:
+        proxy = site.proxy
+        with Client(proxy.host, proxy.wait_until(lambda: proxy.logs("starting"))[0]["metrics_port"]) as probe:
+            assert probe.get("/readyz").text.strip() == "waiting for a worker to start"
+        hold.unlink()
+        proxy.wait_ready()
+        hold.touch()  # No other worker ever starts.
+        condition = {"name": "always", "expression": "'a'.matches('a')"}  # It needs a worker.
+        team = site.team().serve(validating=[webhook("/deny", matchConditions=[condition])])
+        assert "denied by the backend" in failure_in(team.validate(), 403)
 
 
 def test_after_sigterm_it_is_unready_but_serves_and_sheds_connections(new_site):

@@ -5,6 +5,7 @@ import json
 import socket
 import uuid
 from contextlib import ExitStack
+from functools import cached_property
 
 import yaml
 
@@ -55,11 +56,14 @@ class Site:
     def __enter__(self):
         proxy = Proxy.on_files(self.directory, self.routes, *self._flags, **self._options)
         self.proxy = self._stack.enter_context(proxy)
-        self.client = self.proxy.client()
         return self
 
     def __exit__(self, *_):
         self._stack.close()
+
+    @cached_property
+    def client(self):
+        return self.proxy.client()
 
     def team(self, namespace=None, serving=None):
         namespace = namespace or manifests.unique("team")
