@@ -1300,9 +1300,9 @@ spec:
               containerPort: 8443
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
+            failureThreshold: 90
             periodSeconds: 2
             timeoutSeconds: 2
-            failureThreshold: 90
           # Patient, because a replica that is only busy still answers reviews.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
@@ -1310,9 +1310,9 @@ spec:
             timeoutSeconds: 5
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
+            failureThreshold: 6
             periodSeconds: 10
             timeoutSeconds: 10
-            failureThreshold: 6
           volumeMounts:
             - name: tmp
               mountPath: /tmp

@@ -106,6 +106,10 @@ resources:
   # would throttle writes across the cluster, so there is none.
   limits:
     memory: 1536Mi
+# Merged over each probe's timing, such as {failureThreshold: 300}.
+startupProbe: {}
+readinessProbe: {}
+livenessProbe: {}
 priorityClassName: system-cluster-critical
 nodeSelector:
   kubernetes.io/os: linux

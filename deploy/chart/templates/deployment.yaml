@@ -112,19 +112,14 @@ spec:
               containerPort: {{ $ports.secureMetrics }}
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 2
-            failureThreshold: 90
+            {{- mergeOverwrite (dict "periodSeconds" 2 "timeoutSeconds" 2 "failureThreshold" 90) (.Values.startupProbe | default dict) | toYaml | nindent 12 }}
           # Patient, because a replica that is only busy still answers reviews.
           readinessProbe:
             httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 5
-            timeoutSeconds: 5
+            {{- mergeOverwrite (dict "periodSeconds" 5 "timeoutSeconds" 5) (.Values.readinessProbe | default dict) | toYaml | nindent 12 }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 10
-            timeoutSeconds: 10
-            failureThreshold: 6
+            {{- mergeOverwrite (dict "periodSeconds" 10 "timeoutSeconds" 10 "failureThreshold" 6) (.Values.livenessProbe | default dict) | toYaml | nindent 12 }}
           volumeMounts:
             - name: tmp
               mountPath: /tmp

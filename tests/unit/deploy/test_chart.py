@@ -146,6 +146,14 @@ def test_the_service_the_probes_and_the_network_policy_lead_to_the_ports_of_the_
         assert ports[server[probe]["httpGet"]["port"]] == given.metrics_port
 
 
+@pytest.mark.parametrize("probe", ["startupProbe", "readinessProbe", "livenessProbe"])
+def test_a_value_changes_a_probes_timing_and_nothing_else(default, probe):
+    before, timing = container(default[DEPLOYMENT]), {"failureThreshold": 300, "initialDelaySeconds": 7}
+    assert container(render({probe: timing})[DEPLOYMENT]) == before | {probe: before[probe] | timing}
+    with pytest.raises(ChartError, match="httpGet"):
+        render({probe: {"httpGet": {"port": 80}}})
+
+
 def test_service_links_cannot_set_the_variables_of_the_command(full):
     assert pod_spec(full[DEPLOYMENT])["enableServiceLinks"] is False
 
