@@ -1,10 +1,8 @@
 """The tenant's guide, run from its own text by a user who has only the `admin` role in one namespace."""
 
 import json
-import os
 import re
-import subprocess
-from pathlib import Path
+from contextlib import contextmanager
 
 import pytest
 
@@ -13,63 +11,38 @@ from tests.support.client import Client
 from tests.support.commands import admin_kubeconfig, configuration, definition, native
 from tests.support.issued import ISSUED, NAME, identity_in, restart_with, secret_of
 from tests.support.kubelet import run_deployment
-from tests.support.proxy import COMMAND
-from tests.support.tools import ROOT, tool
+from tests.support.manual import TENANT_GUIDE, Reader
 from tests.support.waiting import eventually
-
-GUIDE = "\n".join(
-    (ROOT / "docs" / page).read_text()
-    for page in ("start/first-route.md", "tenants/backends.md", "tenants/operators.md")
-)
-
-
-class Reader:
-    """Follows the guide in a directory of their own."""
-
-    def __init__(self, tenant, directory):
-        self.directory = directory
-        self._guide = GUIDE.replace("team-a", tenant.namespace).replace(
-            "alice", f"admin-of-{tenant.namespace}"
-        )
-        self._environment = {
-            "PATH": f"{Path(tool('kubectl')).parent}:{COMMAND.parent}:{os.environ['PATH']}",
-            "HOME": str(directory),
-            "KUBECONFIG": str(admin_kubeconfig(tenant)),
-        }
-
-    def blocks(self, heading, language):
-        section = self._guide.split(f"## {heading}\n")[1].split("\n##")[0]
-        return re.findall(rf"^```{language}\n(.*?)^```", section, re.DOTALL | re.MULTILINE)
-
-    def save_files(self, heading):
-        """Each file's first line is a comment with its name."""
-        for text in self.blocks(heading, "(?:python|yaml)"):
-            (self.directory / text.split()[1]).write_text(text)
-
-    def follow_recipe(self, server, path):
-        self.save_files("Recipes")
-        self.save_files(server)
-        route = self.directory / "webhook.yaml"
-        route.write_text(route.read_text().replace("path: /\n", f"path: {path}\n"))
-        self.type(*self.blocks("Recipes", "sh"))
-
-    def type(self, commands, check=True):
-        done = subprocess.run(
-            ["sh", "-ec", commands],
-            cwd=self.directory,
-            env=self._environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-            check=False,
-        )
-        assert (done.returncode == 0) == check, done.stdout
-        return done.stdout
 
 
 @pytest.fixture
 def reader(tenant, tmp_path):
-    return Reader(tenant, tmp_path)
+    """The API server warns of each workload whose Pods it would refuse."""
+    tenant.label({"pod-security.kubernetes.io/warn": "restricted"})
+    text = TENANT_GUIDE.replace("team-a", tenant.namespace).replace("alice", f"admin-of-{tenant.namespace}")
+    return Reader(text, tmp_path, admin_kubeconfig(tenant))
+
+
+def apply(reader, heading):
+    """Types the section's `kubectl apply`, and returns the commands that then wait."""
+    reader.save_files(heading)
+    command, _, waiting = reader.blocks(heading, "sh")[0].partition("\n")
+    assert "Warning" not in reader.type(command)
+    return waiting
+
+
+def apply_recipe(reader, server, path):
+    reader.save_files(server)
+    reader.text = reader.text.replace("path: /\n", f"path: {path}\n")
+    return apply(reader, "Recipes")
+
+
+@contextmanager
+def first_backend(tenant, reader):
+    waiting = apply(reader, "Create it")
+    with run_deployment(tenant, "owners", reader.directory) as backend:
+        reader.type(waiting)
+        yield backend
 
 
 def native_configuration(tenant, **metadata):
@@ -84,18 +57,19 @@ def wait_until_it_answers(tenant, backend):
 
 
 def test_the_first_route_is_enforced_then_tried_out_then_diagnosed_then_suspended(tenant, reader):
-    reader.save_files("Create it")
-    assert [each.name for each in reader.directory.iterdir()] == ["owners.yaml"]
-    apply_and_wait, write = reader.blocks("Create it", "sh")
-    assert "webhookroute.webhookproxy.dev/owners condition met" in reader.type(apply_and_wait)
+    waiting, write = apply(reader, "Create it"), reader.blocks("Create it", "sh")[1]
+    assert [each.name for each in reader.directory.glob("[!.]*")] == ["owners.yaml"]
+    tenant.wait_for("owners")
+    assert "timed out" in reader.type(re.sub(r"--timeout=\w+", "--timeout=1s", waiting), check=False)
     with run_deployment(tenant, "owners", reader.directory) as backend:
-        wait_until_it_answers(tenant, backend)
+        reader.type(waiting)
         assert reader.blocks("Create it", "text")[0] in reader.type(write, check=False)
 
         trial = "Try a webhook before you enforce it"
         reader.type(*reader.blocks(trial, "sh"))
         tenant.wait_for("owners")
         assert reader.blocks(trial, "text")[0] in reader.type(write)
+        assert backend.terminate() == 0  # As PID 1, it would never get a signal that has no handler.
 
     def shows_the_failed_call():
         tenant.create()
@@ -111,9 +85,9 @@ def test_the_first_route_is_enforced_then_tried_out_then_diagnosed_then_suspende
 
 @pytest.mark.parametrize(("server", "path"), [("kopf", "/owner"), ("OPA", "/")])
 def test_a_recipe_enforces_its_policy(tenant, reader, server, path):
-    reader.follow_recipe(server, path)
-    with run_deployment(tenant, "webhook", reader.directory) as backend:
-        wait_until_it_answers(tenant, backend)
+    waiting = apply_recipe(reader, server, path)
+    with run_deployment(tenant, "webhook", reader.directory):
+        reader.type(waiting)
         denied = tenant.create()
         assert (denied.status, denied.message.rpartition(": ")[2]) == (403, "add an owner label")
         if server == "OPA":
@@ -124,18 +98,16 @@ def test_a_recipe_enforces_its_policy(tenant, reader, server, path):
 
 
 def test_the_recipe_for_controller_runtime_mounts_the_secret_where_a_manager_looks(tenant, reader):
-    reader.follow_recipe("controller-runtime", "/validate--v1-configmap")
+    apply_recipe(reader, "controller-runtime", "/validate--v1-configmap")
     pod = tenant.api.get(tenant.path("deployments/webhook", "apps/v1")).ok()["spec"]["template"]["spec"]
     assert pod["volumes"][0]["secret"]["secretName"] == secret_of(tenant)["metadata"]["name"]
     assert pod["containers"][0]["volumeMounts"][0]["mountPath"] == "/tmp/k8s-webhook-server/serving-certs"
 
 
 def test_the_first_backend_is_shared_and_then_gets_a_certificate_of_its_own(tenant, new_tenant, reader):
-    reader.save_files("Create it")
-    reader.type(reader.blocks("Create it", "sh")[0])
-    reader.type(*reader.blocks("One backend for several namespaces", "sh"))
     other, service = new_tenant(f"{tenant.namespace}-dev"), {"name": "owners", "port": 8443}
-    with run_deployment(tenant, "owners", reader.directory) as backend:
+    with first_backend(tenant, reader) as backend:
+        reader.type(*reader.blocks("One backend for several namespaces", "sh"))
         shared = ISSUED | {"service": service | {"namespace": tenant.namespace}}
         other.route(backend=shared, validating=[manifests.webhook("/")])
         wait_until_it_answers(other, backend)
@@ -149,11 +121,8 @@ def test_the_first_backend_is_shared_and_then_gets_a_certificate_of_its_own(tena
 
 
 def test_a_leaked_key_is_revoked(tenant, reader):
-    reader.save_files("Create it")
-    reader.type(reader.blocks("Create it", "sh")[0])
     renew, revoke = reader.blocks("If a key has leaked", "sh")
-    with run_deployment(tenant, "owners", reader.directory) as leaked:
-        wait_until_it_answers(tenant, leaked)
+    with first_backend(tenant, reader):
         reader.type(renew)
         assert "add an owner label" in tenant.create().message
         reader.type(revoke)
