@@ -20,8 +20,12 @@ from tests.support.tools import CACHE, ROOT, tool
 NAME = "webhook-proxy:test"
 
 
+def chosen():
+    return os.environ.get("ENGINE") or next(filter(_answers, ["docker", "podman"]), "buildah")
+
+
 def choose(directory):
-    name = os.environ.get("ENGINE") or next(filter(_answers, ["docker", "podman"]), "buildah")
+    name = chosen()
     return Buildah(directory) if name == "buildah" else Docker(name)
 
 
@@ -94,8 +98,8 @@ class Buildah:
         base = os.environ.get("BASE") or self._debian()
         self._buildah("build", "--isolation=chroot", *self._pip_settings(), *_build_arguments(base))
         self.config = json.loads(self._buildah("inspect", "--type=image", NAME))["OCIv1"]["config"]
-        self._root = self._buildah("mount", self._buildah("from", "--pull-never", NAME))
-        self.size = int(_run("du", "--summarize", "--bytes", self._root).split()[0])
+        self.root = self._buildah("mount", self._buildah("from", "--pull-never", NAME))
+        self.size = int(_run("du", "--summarize", "--bytes", self.root).split()[0])
         return self
 
     def __exit__(self, *_):
@@ -113,7 +117,7 @@ class Buildah:
             *("unshare", "--pid", "--kill-child", "--mount-proc"),
             *(tool("bwrap"), "--unshare-pid", "--as-pid-1", "--clearenv", "--chdir", "/"),
             *(word for variable in variables.items() for word in ("--setenv", *variable)),
-            *("--ro-bind", self._root, "/", "--proc", "/proc", "--dev", "/dev"),
+            *("--ro-bind", self.root, "/", "--proc", "/proc", "--dev", "/dev"),
             *("--perms", "1777", "--size", str(16 * 2**20), "--tmpfs", "/tmp"),
             *("--tmpfs", "/run", *mounts),
             *("setpriv", f"--reuid={uid}", f"--regid={gid}", "--clear-groups"),

@@ -138,12 +138,15 @@ class ControlPlane:
     def new_path(self, name):
         return self.directory / f"{next(self._numbers)}-{name}"
 
-    def _start(self):
-        self.directory.mkdir(parents=True, exist_ok=True)
+    def _choose_addresses(self):
         self.services, self._claims = _claim_addresses(self._prefix, self._stack)
         self.host = str(self.services.network_address)
+
+    def _start(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        self._choose_addresses()
         self.url = f"https://{self.host}:{self.port}"
-        self.identity = identity(self.host, "127.0.0.1")
+        self.identity = identity(self.host, "127.0.0.1", str(self.services[1]))
         self.identity.write(self.directory)
         (self.directory / "tokens.csv").write_text(f"{self.admin_token},admin,admin,system:masters\n")
         if self._audit:

@@ -19,10 +19,12 @@ _KUBERNETES = (
 _ADD_ONS = ("add-ons", ["kubernetes-helm 4.*", "prometheus", "opa"])
 _PACKAGES = {
     **dict.fromkeys(["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"], _KUBERNETES),
+    **dict.fromkeys(["kube-scheduler", "kubelet", "kube-proxy"], _KUBERNETES),
     **dict.fromkeys(["helm", "prometheus", "opa"], _ADD_ONS),
     **dict.fromkeys(["node", "npm"], ("node-22", ["nodejs 22.*"])),
     **dict.fromkeys(["actionlint", "shellcheck"], ("actionlint", ["actionlint", "shellcheck"])),
     "helm3": ("helm-3", ["kubernetes-helm 3.*"]),
+    "kind": ("kind", ["kubernetes-kind"]),
     "kustomize": ("kustomize", ["kustomize"]),
     "bwrap": ("bubblewrap", ["bubblewrap"]),
     "lua": ("lua", ["lua"]),
