@@ -69,7 +69,7 @@ groups:
 
       - alert: WebhookProxyReviewErrors
         expr: |
-          sum by (type) (rate(webhook_proxy_reviews_total{outcome=~"error|invalid"}[5m]))
+          sum by (type) (rate(webhook_proxy_reviews_total{outcome=~"error|invalid|throttled"}[5m]))
             / sum by (type) (rate(webhook_proxy_reviews_total{outcome!="canary"}[5m])) > 0.05
         for: 10m
         labels:
@@ -78,8 +78,8 @@ groups:
           runbook_url: docs/runbook.md#webhookproxyreviewerrors
           summary: Reviews are ending in errors.
           description: >-
-            {{ $value | humanizePercentage }} of {{ $labels.type }} reviews end in an error. If no backend
-            alert is firing, the proxy's log has the cause.
+            {{ $value | humanizePercentage }} of {{ $labels.type }} reviews end in an error or a 429. If no
+            backend alert is firing, the proxy's log has the cause.
 
       - alert: WebhookProxyConversionFailing
         expr: sum(rate(webhook_proxy_reviews_total{type="conversion", outcome="error"}[5m])) > 0
@@ -179,7 +179,7 @@ groups:
     rules:
       - alert: WebhookProxyBackendFailing
         expr: |
-          sum by (namespace, route) (rate(webhook_proxy_backend_calls_total{outcome="error"}[5m]))
+          sum by (namespace, route) (rate(webhook_proxy_backend_calls_total{outcome=~"error|throttled"}[5m]))
             / sum by (namespace, route) (rate(webhook_proxy_backend_calls_total[5m])) > 0.05
         for: 10m
         labels:
@@ -188,7 +188,7 @@ groups:
           runbook_url: docs/runbook.md#webhookproxybackendfailing
           summary: Calls to a backend are failing.
           description: >-
-            {{ $value | humanizePercentage }} of calls fail. For the cause, run
+            {{ $value | humanizePercentage }} of calls fail or are throttled. For the cause, run
             kubectl -n {{ $labels.namespace }} describe webhookroute {{ $labels.route }}
 
       - alert: WebhookProxyBackendFailingOpen

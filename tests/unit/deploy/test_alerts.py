@@ -31,6 +31,9 @@ def thresholds(now):
         ("BackendBreakerOpen", {BREAKER: 1, CALLS: now}, True),
         ("BackendBreakerOpen", {BREAKER: 1, CALLS: 5}, False),
         ("BackendBreakerOpen", {BREAKER: 0, CALLS: now}, False),
+        ("BackendFailing", {'backend_calls_total{outcome="throttled"}': now}, True),
+        ("BackendFailing", {'backend_calls_total{outcome="denied"}': now}, False),
+        ("ReviewErrors", {'reviews_total{outcome="throttled"}': now}, True),
     ]
 
 
