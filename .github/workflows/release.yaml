@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest
     timeout-minutes: 5
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v6
       with:
         persist-credentials: false
     - run: make check-tag TAG="$GITHUB_REF_NAME"
@@ -42,25 +42,25 @@ jobs:
     env:
       REGISTRY: ${{ vars.REGISTRY }}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v6
       with:
         persist-credentials: false
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: "3.11"
     - name: Name the image after the repository
       run: |
         echo "IMAGE=$REGISTRY/${GITHUB_REPOSITORY,,}" >> "$GITHUB_ENV"
         echo "VERSION=${GITHUB_REF_NAME#v}" >> "$GITHUB_ENV"
-    - uses: docker/setup-qemu-action@v3
-    - uses: docker/setup-buildx-action@v3
-    - uses: docker/login-action@v3
+    - uses: docker/setup-qemu-action@v4
+    - uses: docker/setup-buildx-action@v4
+    - uses: docker/login-action@v4
       with:
         registry: ${{ vars.REGISTRY }}
         username: ${{ secrets.REGISTRY_USERNAME || github.actor }}
         password: ${{ secrets.REGISTRY_PASSWORD || github.token }}
     - id: image
-      uses: docker/build-push-action@v6
+      uses: docker/build-push-action@v7
       with:
         context: .
         file: deploy/Dockerfile

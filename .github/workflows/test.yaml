@@ -21,11 +21,11 @@ jobs:
         - {kubernetes: "1.30", python: "3.11"}
         - {kubernetes: "1.34", python: "3.15"}
     steps:
-    - uses: actions/checkout@v4
+    - uses: actions/checkout@v6
       with:
         persist-credentials: false
         fetch-depth: 0  # The upgrade test runs earlier releases from history.
-    - uses: actions/setup-python@v5
+    - uses: actions/setup-python@v6
       with:
         python-version: ${{ matrix.python }}
         cache: pip
