@@ -35,14 +35,23 @@ def add_cluster(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_namespace(parser: argparse.ArgumentParser, *, or_all: bool = False) -> None:
-    """`namespace`, which is None for the context's. With `or_all`, also `all_namespaces`."""
+def add_namespaces(parser: argparse.ArgumentParser, everything: str) -> None:
+    """`everything` says what -A covers."""
     group = parser.add_mutually_exclusive_group()
-    group.add_argument("-n", "--namespace", type=namespace, help="the namespace (default: the context's)")
-    if or_all:
-        group.add_argument(
-            "-A", "--all-namespaces", action="store_true", help="every namespace, and the installation"
-        )
+    group.add_argument(
+        "-n",
+        "--namespace",
+        type=namespace,
+        action="append",
+        default=[],
+        help="a namespace; may be repeated (default: the context's)",
+    )
+    group.add_argument("-A", "--all-namespaces", action="store_true", help=everything)
+
+
+def namespaces(arguments: argparse.Namespace) -> list[str] | None:
+    """Empty for the context's, and None for all."""
+    return None if arguments.all_namespaces else list(dict.fromkeys(arguments.namespace))
 
 
 def add_output(parser: argparse.ArgumentParser) -> None:

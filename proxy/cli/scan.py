@@ -14,7 +14,7 @@ from proxy.tools.scan.report import FAILED
 
 def configure(parser: argparse.ArgumentParser) -> None:
     inputs.add_cluster(parser)
-    inputs.add_namespace(parser)
+    inputs.add_namespaces(parser, "every namespace that has a route")
     inputs.add_output(parser)
     parser.add_argument(
         "--route",
@@ -47,7 +47,7 @@ def _scan(arguments: argparse.Namespace) -> int:
     from proxy.tools.scan.command import Options, scan  # Imported late, so that --help answers at once.
 
     options = Options(
-        arguments.kubeconfig, arguments.context, arguments.namespace, arguments.route, arguments.qps
+        arguments.kubeconfig, arguments.context, inputs.namespaces(arguments), arguments.route, arguments.qps
     )
     report = asyncio.run(scan(options))
     lines = [json.dumps(report.as_json(), indent=2)] if arguments.output == "json" else report.lines()

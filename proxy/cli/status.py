@@ -12,7 +12,7 @@ from proxy.cli import inputs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    inputs.add_namespace(parser, or_all=True)
+    inputs.add_namespaces(parser, "every namespace, and the installation")
     inputs.add_cluster(parser)
     inputs.add_output(parser)
     parser.epilog = "Exits with 0 if it could list the routes, whatever their state, and otherwise with 1."
@@ -20,16 +20,15 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from proxy.tools.status import text  # Imported late, so that --help answers at once.
-    from proxy.tools.status.command import status
+    from proxy.tools.status.command import merged, status
 
-    report = asyncio.run(
-        status(arguments.kubeconfig, arguments.context, arguments.namespace, arguments.all_namespaces)
-    )
-    if arguments.output == "json":
-        _show(json.dumps(to_builtins(report), indent=2))  # msgspec's own would pass C1 controls through.
+    reports = asyncio.run(status(arguments.kubeconfig, arguments.context, inputs.namespaces(arguments)))
+    if arguments.output == "json":  # msgspec's own encoder would pass C1 controls through.
+        _show(json.dumps(to_builtins(merged(reports)), indent=2))
     else:
-        _show("\n".join(text.lines(report)))
-    return 1 if report.routes is None else 0
+        headed = len(reports) > 1
+        _show("\n\n".join("\n".join(text.lines(each, headed)) for each in reports))
+    return 1 if any(each.routes is None for each in reports) else 0
 
 
 def _show(output: str) -> None:

@@ -13,7 +13,7 @@ import pytest
 
 from proxy.model.names import BYPASS_LABEL
 from tests.support import commands, scans
-from tests.support.backend import deny, patch
+from tests.support.backend import allow, deny, patch
 from tests.support.commands import admin_kubeconfig
 from tests.support.installation import wait_for_reason
 from tests.support.manifests import config_map, pod, policy, rule, service, unique
@@ -118,7 +118,9 @@ def test_what_the_cluster_added_does_not_keep_an_object_from_being_created_again
     tenant.route(validating=[audited("/owner", rule("services pods jobs", BOTH, ["", "batch"]))])
 
     result = scan()
-    assert entries(result, "findings", "name", "operations") == [
+    assert [
+        each[:2] for each in entries(result, "findings", "name", "operations", "makes") if not each[2]
+    ] == [
         (name, ["CREATE", "UPDATE"]) for name in ("job", "debugged", "spread", "backend", "headless", "open")
     ]
     assert result.json["complete"]
@@ -126,6 +128,79 @@ def test_what_the_cluster_added_does_not_keep_an_object_from_being_created_again
     assert [call.object["spec"]["clusterIP"] for call in headless] == ["None", "None"]
     updated, created = (call.object for call in tenant.backend.calls if call.request["name"] == "spread")
     assert created["spec"] == updated["spec"]
+
+
+def workload(kind, name, image="example.com/bad:1", owner=None, **spec):
+    labels = {"app": name}
+    container = {"name": "main", "image": image}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [container]}}
+    if kind == "StatefulSet":  # Its Pod is invalid without the volume that the controller adds.
+        container["volumeMounts"] = [{"name": "data", "mountPath": "/data"}]
+        size = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        spec["volumeClaimTemplates"] = [{"metadata": {"name": "data"}, "spec": size}]
+    if kind.endswith("Job"):
+        template["spec"]["restartPolicy"] = "Never"
+        spec["template"], api_version = template, "batch/v1"
+        spec = {"schedule": "0 0 1 1 *", "jobTemplate": {"spec": spec}} if kind == "CronJob" else spec
+    elif kind == "ReplicationController":
+        spec["template"], api_version = template, "v1"
+    else:
+        spec, api_version = spec | {"selector": {"matchLabels": labels}, "template": template}, "apps/v1"
+    metadata = {"name": name, "ownerReferences": [owner] if owner else []}
+    return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def test_a_workload_is_judged_by_what_it_would_make(tenant, kubeconfig, scan):
+    fixed = tenant.create(workload("Deployment", "fixed", "example.com/good:1", replicas=0)).ok()
+    owner = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "fixed", "uid": fixed["metadata"]["uid"]}
+    tenant.create(workload("ReplicaSet", "history", owner=owner | {"controller": True}, replicas=0)).ok()
+    kinds = [
+        "CronJob",
+        "DaemonSet",
+        "Deployment",
+        "Job",
+        "ReplicaSet",
+        "ReplicationController",
+        "StatefulSet",
+    ]
+    for kind in kinds:
+        idle = {} if kind in ("CronJob", "DaemonSet", "Job") else {"replicas": 0}
+        tenant.create(workload(kind, kind.lower(), **idle)).ok()
+
+    def judge(call):
+        is_naked = not call.object["metadata"].get("ownerReferences")
+        return deny("no") if is_naked or "bad" in call.object["spec"]["containers"][0]["image"] else allow()
+
+    tenant.backend.behaviours["/images"] = judge
+    tenant.route(validating=[audited("/images", rule("pods"))])
+    result = scan()
+    assert entries(result, "findings", "name", "makes") == [(kind.lower(), "pods") for kind in kinds]
+    assert (result.status, result.json["notChecked"], result.json["summary"]["passed"]) == (1, [], 1)
+    assert "would deny: cronjobs.batch/cronjob (CREATE of its pods): " in scans.scan(tenant, kubeconfig).out
+    assert tenant.api.get(tenant.path("pods")).ok()["items"] == []
+
+    tenant.route(validating=[audited("/deny", rule("jobs", groups="batch"))])
+    assert entries(scan(), "findings", "name", "makes") == [("cronjob", "jobs.batch"), ("job", "")]
+
+
+def test_several_namespaces_are_scanned_and_shown_together(tenant, new_tenant):
+    tenants, name = sorted([tenant, new_tenant()], key=lambda each: each.namespace), unique("route")
+    for each in tenants:
+        each.create(config_map("bad")).ok()
+        each.route(name, validating=[audited("/deny")])
+    namespaces = [each.namespace for each in tenants]
+    both = ["--kubeconfig", tenant.plane.admin_kubeconfig, "-n", namespaces[0], "-n", namespaces[1]]
+    for flags in (both, [*both[:2], "-A", "--route", name]):
+        result = commands.run("scan", *flags, "-o", "json")
+        assert entries(result, "findings", "namespace", "name") == [(each, "bad") for each in namespaces]
+        assert (result.status, result.json["namespace"], result.json["summary"]["objects"]) == (1, None, 2)
+    assert f"would deny: namespace {namespaces[0]}: configmaps/bad" in commands.run("scan", *both).out
+    assert commands.run("scan", *both, "-n", unique("absent")).status == 2
+
+    assert entries(commands.run("status", *both, "-o", "json"), "routes", "namespace") == list(
+        zip(namespaces)
+    )
+    assert all(f"Route {each}/{name}" in commands.run("status", *both).out for each in namespaces)
 
 
 def test_a_patch_that_the_api_server_refuses_is_not_a_clean_result(tenant, scan):

@@ -66,15 +66,16 @@ class Client:
     async def items(self, path: str, *, metadata_only: bool = False) -> AsyncIterator[Raw]:
         """Each object once. A list that breaks off, or expires under a slow reader, is begun again."""
         collection = Collection(path, metadata_only=metadata_only, new_connection=False)
-        seen: set[str] = set()
+        seen: set[tuple[str, str]] = set()
         failures = 0
         while True:
             try:
                 await self._wait_for_turn()
                 async for page in pages(self._api, collection):
                     for item in page.items or ():
-                        if (name := wire.read(Object, item).metadata.name) not in seen:
-                            seen.add(name)
+                        metadata = wire.read(Object, item).metadata
+                        if (key := (metadata.namespace, metadata.name)) not in seen:
+                            seen.add(key)
                             failures = 0
                             yield item
                 return

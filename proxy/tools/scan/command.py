@@ -1,6 +1,7 @@
 """One scan, from the routes to the report."""
 
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,15 +17,16 @@ from proxy.model.objects import Object
 from proxy.model.stored import StoredRoute
 from proxy.routing.route import Hook, compile_stored
 from proxy.tools.scan.client import Client
-from proxy.tools.scan.plan import Plan, note_unknown, plan_for
+from proxy.tools.scan.plan import note_unknown, plan_for
 from proxy.tools.scan.replay import Replay
 from proxy.tools.scan.report import ScanReport
+from proxy.tools.scan.workloads import MAKERS
 
 
 class Options(NamedTuple):
     kubeconfig: Path | None
     context: str | None
-    namespace: str | None
+    namespaces: list[str] | None  # Empty means the context's, and None all.
     routes: list[str]  # Empty means all.
     qps: float
 
@@ -46,25 +48,31 @@ async def scan_with(api: API, options: Options) -> ScanReport:
     await discovery.refresh()
     if not discovery.current.get(names.GROUP, names.VERSION, names.PLURAL):
         raise CommandError("this cluster serves no WebhookRoutes; is webhook-proxy installed there?")
-    client = Client(api, options.namespace or api.namespace, options.qps)
-    routes = await list_routes(client, options.routes)
-    if missing := [name for name in options.routes if name not in routes]:
-        raise CommandError(f"namespace {client.namespace} has no route {', '.join(missing)}")
-    if not routes:
-        await _require_namespace(api, client.namespace)
+    named = options.namespaces
+    namespaces = await _routed_namespaces(api, options.qps) if named is None else named or [api.namespace]
+    only = namespaces[0] if named is not None and len(namespaces) == 1 else None
+    clients = [Client(api, each, options.qps) for each in namespaces]
+    found = {client: await list_routes(client, options.routes) for client in clients}
+    if missing := [name for name in options.routes if not any(name in each for each in found.values())]:
+        scope = f"namespace {only} has" if only else "these namespaces have"
+        raise CommandError(f"{scope} no route {', '.join(missing)}")
+    for client in clients:
+        if named is not None and not found[client]:
+            await _require_namespace(api, client.namespace)
 
-    hooks = [hook for route in routes.values() for hook in route.hooks]
-    report = ScanReport(client.namespace, len(hooks))
-    unready = {name for name, route in routes.items() if route.unready}
-    for name in unready:
-        report.skip_route(name, "RouteNotReady", routes[name].unready)
-    note_unknown(hooks, discovery.unknown(), report)
+    report = ScanReport(only, sum(len(route.hooks) for each in found.values() for route in each.values()))
     try:
-        await _replay(client, plan_for(hooks, discovery.current, report), unready, report)
-        _note_changes(routes, await list_routes(client, options.routes), report)
+        for client, routes in found.items():
+            await _replay(client, list(_replays(client, routes, discovery, report)))
+            _note_changes(client.namespace, routes, await list_routes(client, options.routes), report)
     except* APIError as errors:
-        report.skip_route("", "Stopped", f"the scan stopped early: {errors.exceptions[0]}")
+        report.skip_route(only or "", "", "Stopped", f"the scan stopped early: {errors.exceptions[0]}")
     return report
+
+
+async def _routed_namespaces(api: API, qps: float) -> list[str]:
+    routes = Client(api, "", qps).items(f"/apis/{names.API_VERSION}/{names.PLURAL}", metadata_only=True)
+    return sorted({wire.read(Object, each).metadata.namespace async for each in routes})
 
 
 async def _require_namespace(api: API, name: str) -> None:
@@ -74,32 +82,50 @@ async def _require_namespace(api: API, name: str) -> None:
             raise CommandError(f"there is no namespace {name}")
 
 
-async def _replay(client: Client, plan: Plan, unready: set[str], report: ScanReport) -> None:
-    columns = (TextColumn("Scanning"), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
+def _replays(
+    client: Client, routes: dict[str, Listed], discovery: DiscoveryReader, report: ScanReport
+) -> Iterator[Replay]:
+    hooks = [hook for route in routes.values() for hook in route.hooks]
+    unready = {name for name, route in routes.items() if route.unready}
+    for name in unready:
+        report.skip_route(client.namespace, name, "RouteNotReady", routes[name].unready)
+    note_unknown(hooks, discovery.unknown(), report)
+    for served, wanted in sorted(plan_for(hooks, discovery.current, report).items()):
+        yield Replay(client, served, wanted, unready, report)
+        for maker in MAKERS.get((served.group, served.resource), ()):
+            if "CREATE" in wanted and discovery.current.get(maker.group, maker.version, maker.resource):
+                yield Replay(client, served, {"CREATE": wanted["CREATE"]}, unready, report, maker)
+
+
+async def _replay(client: Client, replays: list[Replay]) -> None:
+    title = TextColumn(f"Scanning {client.namespace}")
+    columns = (title, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
     shown = sys.stderr.isatty()
     with Progress(*columns, console=Console(stderr=True), transient=True, disable=not shown) as progress:
         task = progress.add_task("", total=None)
         if shown:
-            progress.update(task, total=await _count(client, plan))
-        for served, hooks in sorted(plan.items()):
-            await Replay(client, served, hooks, unready, report).run(lambda: progress.advance(task))
+            progress.update(task, total=await _count(client, replays))
+        for replay in replays:
+            await replay.run(lambda: progress.advance(task))
 
 
-async def _count(client: Client, plan: Plan) -> int:
+async def _count(client: Client, replays: list[Replay]) -> int:
     count = 0
-    for served in plan:
+    for replay in replays:
         with suppress(APIError):  # The scan itself will meet it, and report it.
-            async for _ in client.items(client.path(served), metadata_only=True):
+            async for _ in client.items(client.path(replay.listed), metadata_only=True):
                 count += 1
     return count
 
 
-def _note_changes(before: dict[str, Listed], after: dict[str, Listed], report: ScanReport) -> None:
+def _note_changes(
+    namespace: str, before: dict[str, Listed], after: dict[str, Listed], report: ScanReport
+) -> None:
     def states(routes: dict[str, Listed]) -> set[tuple[str, object]]:
         return {(name, (route.version, not route.unready)) for name, route in routes.items()}
 
     for name, _ in states(before) ^ states(after):
-        report.skip_route(name, "RouteChanged", "it changed during the scan; scan again")
+        report.skip_route(namespace, name, "RouteChanged", "it changed during the scan; scan again")
 
 
 async def list_routes(client: Client, only: list[str]) -> dict[str, Listed]:

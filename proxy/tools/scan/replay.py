@@ -6,6 +6,9 @@ no webhook was asked, and a CREATE fails after all have answered, since the name
 
 The proxy need not hear of an object that no webhook selects. It is replayed all the same, because a mutator
 may give it a label.
+
+With a `maker`, the objects are those that the workloads of that resource would make, and the report names
+the workloads.
 """
 
 import asyncio
@@ -23,6 +26,7 @@ from proxy.routing.selectors import selects
 from proxy.tools.scan.bodies import Manifest, to_create, to_update
 from proxy.tools.scan.client import Client, Reply, is_fatal
 from proxy.tools.scan.report import WOULD_DENY, WOULD_PATCH, ScanReport, Subject, redact
+from proxy.tools.scan.workloads import made_by
 
 # Enough for the default rate with a backend that takes 80 ms, and a small part of a namespace's `maxCalls`.
 _IN_FLIGHT = 8
@@ -51,18 +55,23 @@ class Replay:
         hooks: dict[str, list[Hook]],
         unready: Container[str],
         report: ScanReport,
+        maker: Served | None = None,
     ) -> None:
         self._client, self._served, self._hooks = client, served, hooks
         self._unready, self._report = unready, report
         self._resource = qualified(served.group, served.resource)
         self._forbidden: set[str] = set()
+        self._maker, self.listed = maker, maker or served
+        self._subject = Subject(
+            qualified(self.listed.group, self.listed.resource), makes=self._resource if maker else ""
+        )
 
     async def run(self, advance: Callable[[], None]) -> None:
         """Raises APIError, perhaps in a group, only if the scan cannot go on."""
         room = asyncio.Semaphore(_IN_FLIGHT)
 
         async def check(item: Raw) -> None:
-            await self._check(bytes(item))
+            await (self._check_made if self._maker else self._check)(bytes(item))
             room.release()
             advance()
 
@@ -71,7 +80,7 @@ class Replay:
                 self._forbidden.add(operation)
         async with asyncio.TaskGroup() as group:
             try:
-                async for item in self._client.items(self._client.path(self._served)):
+                async for item in self._client.items(self._client.path(self.listed)):
                     await room.acquire()
                     group.create_task(check(item))
             except APIError as error:
@@ -80,7 +89,9 @@ class Replay:
                 reason = "Forbidden" if error.code == 403 else "ListFailed"
                 for operation, hooks in self._hooks.items():
                     for hook in hooks:
-                        self._report.skip(hook, Subject(self._resource, operation), reason, str(error))
+                        self._report.skip(
+                            hook, self._subject._replace(operation=operation), reason, str(error)
+                        )
 
     async def _check(self, item: bytes) -> None:
         for _ in range(_READS):
@@ -102,10 +113,13 @@ class Replay:
             ):
                 break
             item = fresh
-        self._report.count(self._resource, stored["metadata"]["name"])
-        for operation, outcome in outcomes.items():
-            for hook in self._hooks[operation]:
-                self._record(hook, operation, stored, outcome)
+        self._record_all(stored["metadata"]["name"], stored, outcomes)
+
+    async def _check_made(self, item: bytes) -> None:
+        workload: Manifest = wire.read(Manifest, wire.fold(item))
+        if made := made_by(self.listed, workload, self._served):
+            outcome = await self._ask("CREATE", made, is_folded=False)
+            self._record_all(workload["metadata"]["name"], made, {"CREATE": outcome})
 
     async def _ask(self, operation: str, stored: Manifest, is_folded: bool) -> _Outcome:
         if all(hook.route.metadata.name in self._unready for hook in self._hooks[operation]):
@@ -114,10 +128,16 @@ class Replay:
             return Fault("Forbidden", f"a dry run needs the right to {operation.lower()} {self._resource}")
         if is_folded:
             return Fault("TooDeep", f"the object nests more than {wire.FOLD_DEPTH} levels deep")
-        return await self._client.dry_run(operation, self._served, _BODIES[operation](self._served, stored))
+        body = stored if self._maker else _BODIES[operation](self._served, stored)
+        return await self._client.dry_run(operation, self._served, body)
 
-    def _record(self, hook: Hook, operation: str, stored: Manifest, outcome: _Outcome) -> None:
-        subject = Subject(self._resource, operation, stored["metadata"]["name"])
+    def _record_all(self, name: str, stored: Manifest, outcomes: dict[str, _Outcome]) -> None:
+        self._report.count(self._client.namespace, self._subject.resource, name)
+        for operation, outcome in outcomes.items():
+            for hook in self._hooks[operation]:
+                self._record(hook, self._subject._replace(operation=operation, name=name), stored, outcome)
+
+    def _record(self, hook: Hook, subject: Subject, stored: Manifest, outcome: _Outcome) -> None:
         route = hook.route.metadata.name
         if route in self._unready:
             self._report.skip(hook, subject, *_UNREADY)

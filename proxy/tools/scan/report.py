@@ -27,13 +27,16 @@ class Subject(NamedTuple):
     resource: str = ""
     operation: str = ""
     name: str = ""
+    makes: str = ""  # For a workload: the resource of the object that was replayed in its place.
 
 
 class _Row(NamedTuple):
     """A finding or a gap, in the order of the output. The operations that gave it are kept beside it."""
 
+    namespace: str
     resource: str
     name: str
+    makes: str
     route: str
     type: str
     webhook: str
@@ -51,15 +54,16 @@ _Rows = dict[_Row, set[str]]
 
 
 class ScanReport:
-    def __init__(self, namespace: str, webhooks: int) -> None:
+    def __init__(self, namespace: str | None, webhooks: int) -> None:
+        """Without a namespace it is about several, and each line names its own."""
         self._namespace, self._webhooks = namespace, webhooks
         self._findings: _Rows = {}
         self._gaps: _Rows = {}
-        self._objects: set[tuple[str, str]] = set()
+        self._objects: set[tuple[str, str, str]] = set()
 
-    def count(self, resource: str, name: str) -> None:
+    def count(self, namespace: str, resource: str, name: str) -> None:
         """Note an object that some webhook's rules match."""
-        self._objects.add((resource, name))
+        self._objects.add((namespace, resource, name))
 
     def find(self, hook: Hook, subject: Subject, reason: str, message: str, paths: tuple[str, ...]) -> None:
         self._findings.setdefault(_row(hook, subject, reason, message, paths), set()).add(subject.operation)
@@ -67,9 +71,9 @@ class ScanReport:
     def skip(self, hook: Hook, subject: Subject, reason: str, message: str) -> None:
         self._gaps.setdefault(_row(hook, subject, reason, message, ()), set()).add(subject.operation)
 
-    def skip_route(self, route: str, reason: str, message: str) -> None:
+    def skip_route(self, namespace: str, route: str, reason: str, message: str) -> None:
         """Without a name, this is about every route."""
-        self._gaps[_Row("", "", route, "", "", reason, message)] = set()
+        self._gaps[_Row(namespace, "", "", "", route, "", "", reason, message)] = set()
 
     def is_complete(self) -> bool:
         return all(gap.reason == NOT_REPLAYABLE for gap in self._gaps)
@@ -87,7 +91,7 @@ class ScanReport:
             ("notChecked", [each for each in self._gaps if each.name]),
             ("wouldDeny", [each for each in self._findings if each.reason == WOULD_DENY]),
         ):
-            states.update(((each.resource, each.name), state) for each in rows)
+            states.update(((each.namespace, each.resource, each.name), state) for each in rows)
         counts = Counter(states.values())
         order = ("wouldDeny", "wouldPatch", "notChecked", "passed")
         return {"objects": len(states), **{state: counts[state] for state in order}}
@@ -107,17 +111,27 @@ class ScanReport:
     def lines(self) -> Iterator[str]:
         for each, operations in sorted(self._findings.items()):
             label = "would deny" if each.reason == WOULD_DENY else "would patch"
-            yield _line(label, each, [each.name], operations, each.message or ", ".join(each.paths))
+            yield _line(
+                self._placed(label, each),
+                each,
+                [each.name],
+                operations,
+                each.message or ", ".join(each.paths),
+            )
         alike: dict[tuple[_Row, frozenset[str]], list[str]] = {}
         for each, operations in sorted(self._gaps.items()):
             alike.setdefault((each._replace(name=""), frozenset(operations)), []).append(each.name)
         for (each, shared), names in alike.items():
-            yield _line("not checked", each, names, set(shared), each.message)
+            yield _line(self._placed("not checked", each), each, names, set(shared), each.message)
         yield self._last_line()
+
+    def _placed(self, label: str, row: _Row) -> str:
+        return f"{label}: namespace {row.namespace}" if row.namespace and not self._namespace else label
 
     def _last_line(self) -> str:
         if not (self._webhooks or self._gaps):
-            return f"Namespace {self._namespace} has no route with an admission webhook."
+            scope = f"Namespace {self._namespace} has" if self._namespace else "These namespaces have"
+            return f"{scope} no route with an admission webhook."
         counts = (
             "Objects: {objects}. Would be denied: {wouldDeny}. Would be patched: {wouldPatch}. "
             "Not checked: {notChecked}. Passed: {passed}."
@@ -126,15 +140,16 @@ class ScanReport:
 
 
 def _row(hook: Hook, subject: Subject, reason: str, message: str, paths: tuple[str, ...]) -> _Row:
-    route = hook.route.metadata.name
-    return _Row(subject.resource, subject.name, route, hook.type, hook.name, reason, message, paths)
+    route, about = hook.route.metadata, (subject.resource, subject.name, subject.makes)
+    return _Row(route.namespace, *about, route.name, hook.type, hook.name, reason, message, paths)
 
 
 def _line(label: str, row: _Row, names: list[str], operations: set[str], message: str) -> str:
     objects = ", ".join(f"{row.resource}/{name}" if name else row.resource for name in names[:_NAMES_SHOWN])
     if len(names) > _NAMES_SHOWN:
         objects += f" and {len(names) - _NAMES_SHOWN} more"
-    subject = f"{objects} ({', '.join(sorted(operations))})" if objects else ""
+    requests = ", ".join(sorted(operations)) + (f" of its {row.makes}" if row.makes else "")
+    subject = f"{objects} ({requests})" if objects else ""
     return one_line(": ".join(filter(None, (label, subject, row.source(), message))))
 
 

@@ -10,16 +10,33 @@ from proxy.model.messages import CommandError
 from proxy.tools.status.decisions import add_decisions
 from proxy.tools.status.installation import add_installation
 from proxy.tools.status.policies import add_policies
-from proxy.tools.status.report import StatusReport
+from proxy.tools.status.report import NotRead, StatusReport
 from proxy.tools.status.routes import add_bypasses, add_routes
 
 
 async def status(
-    kubeconfig: Path | None, context: str | None, namespace: str | None, all_namespaces: bool
-) -> StatusReport:
-    """Raises CommandError if the cluster cannot be asked at all."""
+    kubeconfig: Path | None, context: str | None, namespaces: list[str] | None
+) -> list[StatusReport]:
+    """One for each namespace, or with None one for all. Raises CommandError if nothing can be asked."""
     async with connect(kubeconfig, context) as api:
-        return await _gather(api, None if all_namespaces else namespace or api.namespace)
+        if namespaces is None:
+            return [await _gather(api, None)]
+        return [await _gather(api, each) for each in namespaces or [api.namespace]]
+
+
+def merged(reports: list[StatusReport]) -> StatusReport:
+    """Several namespaces' reports in the shape of one, so that a script reads both alike."""
+    if len(reports) == 1:
+        return reports[0]
+    whole = StatusReport(reports[0].time, None)
+    for each in reports:
+        whole.problems += (problem for problem in each.problems if problem not in whole.problems)
+        whole.not_read += (NotRead(f"{part.what} of {each.namespace}", part.cause) for part in each.not_read)
+        if each.routes is not None:
+            whole.routes = [*(whole.routes or ()), *each.routes]
+        if each.decisions is not None:
+            whole.decisions = [*(whole.decisions or ()), *each.decisions]
+    return whole
 
 
 async def _gather(api: API, namespace: str | None) -> StatusReport:

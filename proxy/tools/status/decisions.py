@@ -45,7 +45,7 @@ async def add_decisions(api: API, report: StatusReport) -> None:
             with suppress(wire.MalformedError):  # Then it is not the proxy's.
                 event = wire.read(_Event, item)
                 if route := routes.get(event.involved_object.uid):
-                    _merge(merged, route, event)
+                    _merge(merged, report.namespace or "", route, event)
         report.decisions = sorted(merged.values(), key=lambda each: each.last_seen, reverse=True)
     for each in report.decisions or ():
         if each.reason == FAILED_OPEN:  # Unlike a refusal, this is not seen by whoever wrote.
@@ -64,10 +64,10 @@ async def add_callers(api: API, report: StatusReport, namespace: str) -> None:
             report.add("warning", ("Service", namespace, names.PROXY), event.reason, message)
 
 
-def _merge(merged: dict[tuple[str, ...], Decision], route: str, event: _Event) -> None:
+def _merge(merged: dict[tuple[str, ...], Decision], namespace: str, route: str, event: _Event) -> None:
     reason, message = event.reason[:_MAX_REASON], event.message[:_MAX_MESSAGE]
     key = (route, reason, webhook[0] if (webhook := _WEBHOOK.match(message)) else "")
-    decision = merged.setdefault(key, Decision(route, reason, 0, event.last_timestamp, message))
+    decision = merged.setdefault(key, Decision(route, reason, 0, event.last_timestamp, message, namespace))
     decision.count += event.count
     if event.last_timestamp > decision.last_seen:
         decision.last_seen, decision.message = event.last_timestamp, message

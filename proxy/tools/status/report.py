@@ -76,6 +76,7 @@ class Decision(Struct, rename="camel"):
     count: int
     last_seen: datetime
     message: str  # The latest.
+    namespace: str = ""
 
 
 class Policy(Struct, rename="camel"):
@@ -125,7 +126,7 @@ class StatusReport(Struct, rename="camel"):
     """A part is None if it was not asked for, or could not be read."""
 
     time: datetime  # The API server's, so that a wrong clock here ages nothing.
-    namespace: str | None  # None means all.
+    namespace: str | None  # None means all, or several.
     problems: list[Problem] = field(default_factory=list)
     not_read: list[NotRead] = field(default_factory=list)
     installation: Installation | None = None

@@ -26,7 +26,9 @@ _UNKNOWN = "unknown"
 _Row = Sequence[str]
 
 
-def lines(report: StatusReport) -> Iterator[str]:
+def lines(report: StatusReport, headed: bool = False) -> Iterator[str]:
+    if headed:
+        yield f"== Namespace {report.namespace} =="
     yield from map(one_line, _problems(report))
     for title, body in _sections(report):
         yield from map(one_line, ("", title, *(f"  {line}" for line in body)))

@@ -62,7 +62,7 @@ class Cluster(MemoryCluster):
         return [each for each in self.requests if each.method == "PUT"]
 
     async def scan(self, qps=100):
-        return await command.scan_with(Link(self).api, command.Options(None, None, "a", [], qps))
+        return await command.scan_with(Link(self).api, command.Options(None, None, ["a"], [], qps))
 
 
 def reasons(report):
