@@ -22,6 +22,7 @@ COMMANDS = {
     "scan": ("scan", "Show what a namespace's routes say about the objects that already exist."),
     "status": ("status", "Show who routes what, and what is wrong."),
     "release": ("release", "Hand the conversion of CRDs back to whatever had it before the proxy."),
+    "sidecar": ("sidecar", "Serve the Kubernetes API on loopback, as one namespace sees it."),
 }
 
 
@@ -52,7 +53,7 @@ def main() -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A tenant's text may not fit its encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        if sys.argv[1] in ("serve", "demo") and os.name == "nt":
+        if sys.argv[1] in ("serve", "demo", "sidecar") and os.name == "nt":
             raise CommandError("the proxy itself does not run on Windows; use WSL, or the container image")
         return int(arguments.run(arguments))
     except CommandError as error:

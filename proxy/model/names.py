@@ -26,6 +26,10 @@ CERTIFICATE_SECRET: Final = "webhook-proxy-tls"
 # Configurations run in name order, so the administrator's own mutating webhooks have the last word.
 CONFIGURATION: Final = "0-webhook-proxy"
 GUARD_CONFIGURATION: Final = "webhook-proxy-guard"
+# The names by which a Pod can reach the API server.
+API_SERVER_HOSTS: Final = tuple(
+    f"kubernetes{each}" for each in ("", ".default", ".default.svc", ".default.svc.cluster.local")
+)
 
 # These patterns also go into the CRD, so they keep to what Go, Rust and Python read alike.
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
