@@ -80,3 +80,9 @@ def test_the_runbook_gives_each_alerts_severity_and_delay():
     assert re.findall(r"^### (\w+)\n\n(\w+) after (\w+):", (ROOT / "docs/runbook.md").read_text(), re.M) == [
         (rule["alert"], rule["labels"]["severity"].title(), rule["for"]) for rule in rules
     ]
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_each_file_of_the_repository_that_a_page_names_exists(name):
+    named = re.findall(r"`((?:proxy|tests|deploy|crds|\.ci|\.github)/[\w./-]*)`", prose(PAGES[name]))
+    assert [path for path in named if not (ROOT / path).exists()] == []
