@@ -6,6 +6,7 @@ import os
 import re
 from pathlib import Path
 
+from proxy.cli import inputs
 from proxy.controllers.conversion import crds
 from proxy.kube.api import APIError, connect
 from proxy.model import names
@@ -16,17 +17,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "crds", nargs="+", type=_crd_name, metavar="CRD", help="A CRD's name, as plural.group."
     )
-    parser.add_argument(
-        "--kubeconfig",
-        type=Path,
-        metavar="FILE",
-        default=os.environ.get("WEBHOOK_PROXY_KUBECONFIG") or None,
-        help="The cluster. Without it: KUBECONFIG, then ~/.kube/config, then the Pod's ServiceAccount.",
-    )
+    inputs.add_cluster(parser)
+    parser.set_defaults(kubeconfig=os.environ.get("WEBHOOK_PROXY_KUBECONFIG") or None)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if failures := asyncio.run(_release_each(arguments.crds, arguments.kubeconfig)):
+    if failures := asyncio.run(_release_each(arguments.crds, arguments.kubeconfig, arguments.context)):
         raise CommandError("; ".join(failures))
     return 0
 
@@ -37,10 +33,10 @@ def _crd_name(text: str) -> str:
     return text
 
 
-async def _release_each(names: list[str], kubeconfig: Path | None) -> list[str]:
+async def _release_each(names: list[str], kubeconfig: Path | None, context: str | None) -> list[str]:
     """One CRD's failure does not keep the others from being released."""
     failures = []
-    async with connect(kubeconfig) as api:
+    async with connect(kubeconfig, context) as api:
         for name in names:
             try:
                 print(f"{name}: {await crds.release(api, name)}")

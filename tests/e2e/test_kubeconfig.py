@@ -160,6 +160,11 @@ def test_the_flag_comes_before_the_variable_and_that_before_the_home_directory(d
     assert desk.user(plane.admin_kubeconfig) == "admin"
 
 
+def test_release_uses_the_context_that_it_is_given(desk, plane):
+    desk.set(KUBECONFIG=joined(desk.write(), desk.write("second", "bob", user={"token": plane.bob})))
+    assert f'User "{BOB}" cannot get' in commands.run("release", "a.b.example", "--context=bob").err
+
+
 def test_among_several_files_the_first_to_set_a_thing_wins(desk, plane):
     files = [
         desk.home / "absent",
