@@ -11,6 +11,7 @@ from proxy.cel.language import evaluate
 from tests.support import chart
 from tests.support.commands import definition
 from tests.support.control_plane import PROXY
+from tests.support.installation import conditions_of, wait_for_reason
 from tests.support.manifests import webhook
 from tests.support.proxy import Proxy
 from tests.support.tenant import Tenant
@@ -145,8 +146,14 @@ def test_the_health_checks_follow_a_route(tenant):
 
     tenant.route(validating=hooks, suspend=True, wait=False)
     suspended = tenant.wait_for(status="False")
-    assert health(suspended) == ("Suspended", "current")
+    assert health(suspended) == ("Healthy", "current")
 
-    refusal = [{"type": "Accepted", "status": "False", "message": "a policy forbids it"}]
+    tenant.label({"webhookproxy.dev/bypass": "true"})
+    tenant.route(validating=hooks, wait=False)
+    wait_for_reason(tenant, "Ready", "Bypassed")
+    assert health(tenant.wait_for(status="False")) == ("Healthy", "current")
+
+    ready = conditions_of(suspended)["Ready"]
+    refusal = [{"type": "Accepted", "status": "False", "message": "a policy forbids it"}, ready]
     refused = suspended | {"status": suspended["status"] | {"conditions": refusal}}
     assert health(refused) == ("Degraded", "failed")
