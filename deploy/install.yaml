@@ -139,6 +139,8 @@ spec:
                             maxLength: 63
                             pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                             type: string
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
               priority:
                 default: 0
                 description: For each field, the policy with the highest priority that sets it wins. Among equals,
@@ -235,6 +237,8 @@ spec:
                     type: number
                     description: Processor seconds for one webhook's match conditions.
                     minimum: 0
+                x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             description: What the proxy made of the policy.
@@ -390,6 +394,7 @@ spec:
                         type: string
                         description: Unset means the route's. A Service in another namespace must list the route's
                           namespace in its annotation webhookproxy.dev/allowed-namespaces.
+                    x-kubernetes-preserve-unknown-fields: true
                   caBundle:
                     maxLength: 349525
                     minLength: 1
@@ -427,6 +432,7 @@ spec:
                         description: How long a CA stays trusted after a new one has replaced it, so that the backend
                           can load its new certificate. Unset means 3600, and 0 ends that trust at once. If several
                           routes name the same key, the shortest applies.
+                    x-kubernetes-preserve-unknown-fields: true
                   issueCertificate:
                     type: boolean
                     description: With true, the proxy keeps a certificate for the Service in the Secret webhook-proxy-backend,
@@ -438,6 +444,7 @@ spec:
                       this namespace, if they come from the cluster's own components or from a user who may change
                       this route.
                     type: boolean
+                x-kubernetes-preserve-unknown-fields: true
               validating:
                 description: Validating webhooks. All that match are called at the same time.
                 maxItems: 64
@@ -525,6 +532,7 @@ spec:
                             - Namespaced
                             - '*'
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     failurePolicy:
                       default: Fail
                       description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
@@ -589,6 +597,8 @@ spec:
                                   maxLength: 63
                                   pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                                   type: string
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
                     matchConditions:
                       description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
                         applies.
@@ -615,6 +625,7 @@ spec:
                             maxLength: 8192
                             minLength: 1
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     timeoutSeconds:
                       default: 10
                       description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
@@ -652,6 +663,7 @@ spec:
                       - Warn
                       - Audit
                       type: string
+                  x-kubernetes-preserve-unknown-fields: true
               mutating:
                 description: 'Mutating webhooks. They are called in order: by route name, then by position in this
                   list.'
@@ -740,6 +752,7 @@ spec:
                             - Namespaced
                             - '*'
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     failurePolicy:
                       default: Fail
                       description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
@@ -804,6 +817,8 @@ spec:
                                   maxLength: 63
                                   pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                                   type: string
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
                     matchConditions:
                       description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
                         applies.
@@ -830,6 +845,7 @@ spec:
                             maxLength: 8192
                             minLength: 1
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     timeoutSeconds:
                       default: 10
                       description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
@@ -874,6 +890,7 @@ spec:
                       type: string
                       description: Unset means Deny. With Warn and Audit the patch is reported and not applied,
                         and a denial or a failed call blocks nothing. Warn also tells the writer, in a warning.
+                  x-kubernetes-preserve-unknown-fields: true
               conversion:
                 description: Conversion webhooks. Each takes effect only if the administrator opted its CRD and
                   this namespace in.
@@ -913,6 +930,7 @@ spec:
                         maxLength: 63
                         pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
                         type: string
+                  x-kubernetes-preserve-unknown-fields: true
               suspend:
                 type: boolean
                 description: 'With true, the route is out of force: its webhooks are not called, and it is not Ready.'
@@ -920,6 +938,7 @@ spec:
                 type: boolean
                 description: With true, the route's Events also carry the backend's messages. A message can quote
                   a Secret, and more people may read Events than Secrets.
+            x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             description: What the proxy made of the route.
@@ -1354,9 +1373,9 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
   annotations:
     admissions.enforcer/disabled: "true"
+# The proxy fills in each `caBundle`.
 webhooks:
   - name: guard.webhookproxy.dev
-    # The proxy fills in `caBundle`.
     clientConfig:
       service:
         name: webhook-proxy
@@ -1369,15 +1388,67 @@ webhooks:
         resources: [webhookroutes]
         operations: [CREATE, UPDATE]
         scope: Namespaced
-    # Labels and finalizers can change while the proxy is down.
-    matchConditions:
-      - name: spec-changed
-        expression: oldObject == null || object.spec != oldObject.spec
     matchPolicy: Equivalent
-    failurePolicy: Fail
     sideEffects: None
     timeoutSeconds: 10
     admissionReviewVersions: [v1]
+    failurePolicy: Fail
+    matchConditions:
+      - name: spec-changed
+        expression: oldObject == null || object.spec != oldObject.spec
+      - name: lacks-a-right-or-is-the-canary
+        expression: "(request.dryRun && object.metadata.name == 'webhook-proxy-canary') || !authorizer.group('*').resource('*').check('*').allowed()"
+  # A writer who holds every right can gain none, and must be able to restore routes before the proxy serves.
+  # What Velero restores is not checked again, since today's policies and limits could refuse it.
+  - name: admins.guard.webhookproxy.dev
+    clientConfig:
+      service:
+        name: webhook-proxy
+        namespace: "webhook-proxy"
+        port: 9443
+        path: /guard
+    rules:
+      - apiGroups: [webhookproxy.dev]
+        apiVersions: [v1alpha1]
+        resources: [webhookroutes]
+        operations: [CREATE, UPDATE]
+        scope: Namespaced
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    matchConditions:
+      - name: spec-changed
+        expression: oldObject == null || object.spec != oldObject.spec
+      - name: holds-every-right
+        expression: "!(request.dryRun && object.metadata.name == 'webhook-proxy-canary') && authorizer.group('*').resource('*').check('*').allowed()"
+      - name: not-restored
+        expression: "!(oldObject == null && has(object.metadata.labels) && 'velero.io/restore-name' in object.metadata.labels)"
+  # This only catches typos, and a policy can be written while the proxy is down.
+  - name: policies.guard.webhookproxy.dev
+    clientConfig:
+      service:
+        name: webhook-proxy
+        namespace: "webhook-proxy"
+        port: 9443
+        path: /guard/policies
+    rules:
+      - apiGroups: [webhookproxy.dev]
+        apiVersions: [v1alpha1]
+        resources: [webhookroutepolicies]
+        operations: [CREATE, UPDATE]
+        scope: Cluster
+    matchPolicy: Equivalent
+    sideEffects: None
+    timeoutSeconds: 10
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    matchConditions:
+      - name: spec-changed
+        expression: oldObject == null || object.spec != oldObject.spec
+      - name: not-restored
+        expression: "!(oldObject == null && has(object.metadata.labels) && 'velero.io/restore-name' in object.metadata.labels)"
 ---
 # By default all ServiceAccounts share one priority level, which a tenant can fill with writes that wait for
 # its own webhook. The proxy would then lose its Lease, and the guard could not check anybody's rights.

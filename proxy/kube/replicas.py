@@ -45,6 +45,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 LABEL = f"{names.GROUP}/replica"
+# Restored from a backup, the Lease would hold every route's Ready back until it ran out.
+_LABELS = {LABEL: "true", "velero.io/exclude-from-backup": "true"}
 RENEW_SECONDS = 5
 # Two topics fit into the 256 KiB that an object's annotations may take.
 MAX_TOPIC_BYTES = 120 * 1024
@@ -234,7 +236,7 @@ class Replicas:
         lease = {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
-            "metadata": {"name": self._name, "labels": {LABEL: "true"}, "annotations": annotations},
+            "metadata": {"name": self._name, "labels": _LABELS, "annotations": annotations},
             "spec": {
                 "holderIdentity": socket.gethostname(),
                 "leaseDurationSeconds": self._seconds,

@@ -18,6 +18,7 @@ COLLECTIONS = {
     "mutating": "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations",
 }
 PATHS = {"validating": "/validate", "mutating": "/mutate"}  # Where each type's entries lead.
+_RELEASED = f"released.{names.GROUP}/"
 
 
 class Configuration(AnnotatedObject):
@@ -99,7 +100,17 @@ class Definition(AnnotatedObject, kw_only=True):
 
         It is on the guard so that it goes with an uninstall, and leaves the CRD exactly as it was.
         """
-        return f"released.{names.GROUP}/{self.metadata.uid}"
+        return _RELEASED + self.metadata.uid
+
+    def release_marks_on(self, guard: Configuration) -> list[str]:
+        """A restore gives the CRD a new uid, and creates it before the guard. Its name then counts."""
+        is_older = (self.metadata.creation_timestamp or "") <= (guard.metadata.creation_timestamp or "")
+        marks = {key: name for key, name in guard.metadata.annotations.items() if key.startswith(_RELEASED)}
+        return [
+            key
+            for key in marks
+            if key == self.release_mark or (is_older and marks[key] == self.metadata.name)
+        ]
 
 
 def _owns_change(owned: Any, before: Any, now: Any) -> bool:

@@ -103,7 +103,19 @@ def schema(model: type[Model] = WebhookRoute) -> dict[str, Any]:
     for field in ("apiVersion", "kind"):
         del root["properties"][field]["const"]
     root["required"] = ["spec"]
+    _keep_unknown_fields(root["properties"]["spec"])
     return root
+
+
+def _keep_unknown_fields(node: dict[str, Any]) -> None:
+    """A rollback brings this CRD back, and it must not erase what a later release stored.
+
+    The API server then no longer refuses a misspelt field, so the guard does.
+    """
+    if "properties" in node:
+        node["x-kubernetes-preserve-unknown-fields"] = True
+    for inner in filter(None, [*node.get("properties", {}).values(), node.get("items")]):
+        _keep_unknown_fields(inner)
 
 
 def _structural(node: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,14 @@
 """The building blocks of the resources' models, and their errors as people read them."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from functools import reduce
+from operator import getitem
+from typing import Any, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError, model_validator
 from pydantic.alias_generators import to_camel
 
+UNKNOWN_FIELD = "unknown field"
 NEEDS_QUOTES = "must be text; in YAML, a word such as y, on, 12 or 1e3 needs quotes for that"
 
 
@@ -20,6 +23,9 @@ class Model(BaseModel):
         if isinstance(data, dict):
             return {key: value for key, value in data.items() if value is not None}
         return data
+
+
+M = TypeVar("M", bound=Model)
 
 
 def matching(pattern: str, max_length: int) -> StringConstraints:
@@ -57,10 +63,9 @@ class Problem(NamedTuple):
 def problems_of(error: ValidationError, within: str = "") -> list[Problem]:
     problems = []
     for detail in error.errors(include_url=False):
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in detail["loc"])
         match detail["type"]:
             case "extra_forbidden":
-                message = "unknown field"
+                message = UNKNOWN_FIELD
             case "missing":
                 message = "required"
             case "model_type":
@@ -71,8 +76,26 @@ def problems_of(error: ValidationError, within: str = "") -> list[Problem]:
                 message = f"{detail['input'][:80]!r} does not match {detail['ctx']['pattern']}"
             case _:
                 message = detail["msg"].removeprefix("Value error, ")
-        problems.append(Problem((within + path).lstrip("."), message))
+        problems.append(Problem(_path(within, detail["loc"]), message))
     return problems
+
+
+def _path(within: str, parts: Iterable[str | int]) -> str:
+    steps = (f"[{part}]" if isinstance(part, int) else f".{part[:320]}" for part in parts)
+    return (within + "".join(steps)).lstrip(".")
+
+
+def read_known(model: type[M], spec: Any) -> tuple[M, dict[str, Any]]:
+    """The spec, and by their paths the fields that the model lacks, as it does those of a later release.
+
+    Those fields are removed from `spec`. Raises ValidationError if what remains is not valid.
+    """
+    try:
+        return model.model_validate(spec), {}
+    except ValidationError as error:
+        places = [each["loc"] for each in error.errors() if each["type"] == "extra_forbidden"]
+    unknown = {_path("spec", place): reduce(getitem, place[:-1], spec).pop(place[-1]) for place in places}
+    return model.model_validate(spec), unknown
 
 
 def bad_fields(model: type[Model], fields: dict[str, Any]) -> set[str | int]:

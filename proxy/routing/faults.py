@@ -78,6 +78,16 @@ def no_consent(route: Route) -> Fault:
     )
 
 
+def unknown_field(route: Route) -> Fault | None:
+    if route.unknown_field is None:
+        return None
+    return Fault(
+        "UnknownField",
+        f"{route.unknown_field}: this release of the proxy does not know the field, so it keeps it and "
+        "follows only the rest of the spec; correct or remove it, or ask the administrator to upgrade",
+    )
+
+
 def pending(source: CASource | Issuer) -> Fault:
     if isinstance(source, CASource):
         return Fault(PENDING, f"{source.kind} {source.name} is yet to be read")

@@ -13,7 +13,7 @@ from proxy.model import admission, conversion, webhook
 from proxy.model.interning import Interner
 from proxy.model.objects import Metadata
 from proxy.model.route import DEFAULT_CA_OVERLAP_SECONDS, Converter, RouteSpec
-from proxy.model.schema import bad_fields, problems_of
+from proxy.model.schema import bad_fields, problems_of, read_known
 from proxy.routing.rules import EVERYTHING, Rule, normal_form
 from proxy.routing.selectors import Selector, terms_of
 
@@ -107,6 +107,7 @@ class Route:
     self_recovery: bool = False
     hooks: tuple[Hook, ...] = ()
     fault: Fault | None = None  # Set if the spec could not be read whole.
+    unknown_field: str | None = None  # The path of the first one. A rollback or a typo leaves such fields.
     size: int = 0  # About how many bytes it takes here, which can be twenty times its JSON.
     revision: int | None = None  # A hash of the stored object that it was compiled from.
     suspended: bool = False
@@ -175,13 +176,19 @@ def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
 
 
 def compile_stored(metadata: Metadata, spec: Any) -> Route:
-    """Compile whatever the cluster holds. A spec that is not valid keeps the rules that can be read."""
+    """Compile whatever the cluster holds. A spec that is not valid keeps the rules that can be read.
+
+    Unknown fields are ignored, as they would be had the API server dropped them. Status reports them.
+    """
     try:
-        return compile_route(metadata, RouteSpec.model_validate(spec))
+        known, unknown = read_known(RouteSpec, spec)
     except ValidationError as error:
         route = Route(metadata, fault=Fault("InvalidSpec", str(problems_of(error, "spec")[0])))
-    route.hooks = tuple(_salvage(route, spec))
-    route.suspended = isinstance(spec, dict) and spec.get("suspend") is True
+        route.hooks = tuple(_salvage(route, spec))
+        route.suspended = isinstance(spec, dict) and spec.get("suspend") is True
+        return route
+    route = compile_route(metadata, known)
+    route.unknown_field = next(iter(unknown), None)
     return route
 
 

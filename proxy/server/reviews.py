@@ -80,6 +80,8 @@ class Reviews:
             "/mutate/once": (MUTATING, partial(self._admit, MUTATING, Invocation.ONCE)),
             "/mutate/reinvoked": (MUTATING, partial(self._admit, MUTATING, Invocation.REINVOKED)),
             "/guard": (_GUARD, partial(self._admit, _GUARD, Invocation.ONLY)),
+            # A path of its own, because earlier releases deny a policy at /guard, also during a rollout.
+            "/guard/policies": (_GUARD, partial(self._admit, _GUARD, Invocation.ONLY)),
             "/convert": ("conversion", self._convert),
         }
 

@@ -1,22 +1,26 @@
-"""The webhook on WebhookRoutes themselves.
+"""The webhook on WebhookRoutes themselves, and on policies.
 
 A webhook sees, vetoes and rewrites other people's writes. So, as with RBAC's own escalation check, a
 route's author must already hold those rights.
 
 A namespace's routes are checked one at a time. So each is paid for before the next begins, and routes that
 are submitted together cannot outrun the namespace's quota.
+
+The CRDs keep unknown fields, so that a rollback erases none. It is therefore the guard that refuses a typo,
+and that is all that it does for a policy.
 """
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from cachetools import TTLCache
+from msgspec import Raw
 from pydantic import ValidationError
 
 from proxy.budgets.budget import Budgets
@@ -29,8 +33,9 @@ from proxy.model import canary, names, wire
 from proxy.model.admission import Cause, Details, Request, Review, Status, User
 from proxy.model.discovery import Discovery
 from proxy.model.objects import Metadata, Object
+from proxy.model.policy import PolicySpec
 from proxy.model.route import RouteSpec
-from proxy.model.schema import Problem, problems_of
+from proxy.model.schema import UNKNOWN_FIELD, M, Problem, problems_of, read_known
 from proxy.routing.exclusions import ROUTES
 from proxy.routing.offload import LARGE_JSON_BYTES, offload
 from proxy.routing.policy import Policy
@@ -48,6 +53,11 @@ _IN_TRANSIT_SECONDS = 1
 
 class _Submitted(Object):
     spec: object = None
+
+    @classmethod
+    def read(cls, document: Raw) -> "_Submitted":
+        """An unknown field can nest to any depth, and specs are compared, so it is folded."""
+        return wire.read(cls, wire.fold(bytes(document)))
 
 
 class _RefusedError(Exception):
@@ -98,6 +108,8 @@ class Guard:
                 await self._budgets.of(namespace).loop.measure(self._check(review.request, verdict))
         except _RefusedError as error:
             verdict.refuse(error.status)
+        except wire.MalformedError as error:
+            verdict.refuse(Status("Failure", 400, "BadRequest", f"the review cannot be read: {error}"))
         except (BusyError, LimitError) as error:
             outcome = "throttled" if isinstance(error, BusyError) else "error"
             verdict.refuse(unreviewed("the route could not be checked", error), outcome)
@@ -153,6 +165,9 @@ class Guard:
 
 def _examine(request: Request, policy: Policy, discovery: Discovery) -> _Examined | None:
     """The checks that need neither the API server nor a worker. None if the write needs no check."""
+    if (request.resource.group, request.resource.resource) == (names.GROUP, names.POLICY_PLURAL):
+        _spec_of(request, PolicySpec, names.POLICY_KIND)
+        return None
     if _only_suspends(request):
         return None
     user, route = _read(request)
@@ -170,10 +185,10 @@ def _examine(request: Request, policy: Policy, discovery: Discovery) -> _Examine
 def _only_suspends(request: Request) -> bool:
     """Whoever may update a route may suspend it, even if the guard would no longer accept its spec."""
     try:
-        new = wire.read(_Submitted, request.object).spec
+        new = _Submitted.read(request.object).spec
         if not (isinstance(new, dict) and new.get("suspend") is True and request.operation == "UPDATE"):
             return False
-        old = wire.read(_Submitted, request.old_object).spec
+        old = _Submitted.read(request.old_object).spec
     except wire.MalformedError:
         return False
     return isinstance(old, dict) and new == old | {"suspend": True}
@@ -181,16 +196,25 @@ def _only_suspends(request: Request) -> bool:
 
 def _read(request: Request) -> tuple[User, Route]:
     if (request.resource.group, request.resource.resource) != ROUTES or not request.namespace:
-        raise _refusal(400, "BadRequest", "the guard reviews WebhookRoutes only")
+        raise _refusal(400, "BadRequest", "the guard reviews only WebhookRoutes and policies")
+    name, spec = _spec_of(request, RouteSpec, names.KIND)
+    return wire.read(User, request.user_info), compile_route(Metadata(name, request.namespace), spec)
+
+
+def _spec_of(request: Request, model: type[M], kind: str) -> tuple[str, M]:
+    """The name and the spec. An unknown field may stay as it is stored, and nobody may add or change one."""
+    submitted, stored = _Submitted.read(request.object), dict[str, object]()
+    name = submitted.metadata.name
     try:
-        user = wire.read(User, request.user_info)
-        submitted = wire.read(_Submitted, request.object)
-        spec = RouteSpec.model_validate(submitted.spec)
-    except wire.MalformedError as error:
-        raise _refusal(400, "BadRequest", f"the review cannot be read: {error}") from None
+        spec, unknown = read_known(model, submitted.spec)
     except ValidationError as error:
-        raise _invalid(request.name, problems_of(error, "spec")) from None
-    return user, compile_route(Metadata(submitted.metadata.name, request.namespace), spec)
+        raise _invalid(name, problems_of(error, "spec"), kind) from None
+    if unknown and request.operation == "UPDATE":
+        with suppress(ValidationError):
+            _, stored = read_known(model, _Submitted.read(request.old_object).spec)
+    if new := [path for path, value in unknown.items() if stored.get(path) != value]:
+        raise _invalid(name, [Problem(path, UNKNOWN_FIELD) for path in new], kind)
+    return name, spec
 
 
 def _lacking(user: User, route: Route, missing: list[Right]) -> str:
@@ -211,10 +235,10 @@ def _lacking(user: User, route: Route, missing: list[Right]) -> str:
     )
 
 
-def _invalid(name: str, problems: list[Problem]) -> _RefusedError:
+def _invalid(name: str, problems: list[Problem], kind: str = names.KIND) -> _RefusedError:
     shown = problems[:_MAX_LISTED]
     causes: list[Cause | None] = [Cause("FieldValueInvalid", each.message, each.field) for each in shown]
-    details = Details(name, names.GROUP, names.KIND, causes=causes)
+    details = Details(name, names.GROUP, kind, causes=causes)
     return _RefusedError(Status("Failure", 422, "Invalid", "; ".join(map(str, shown)), details))
 
 

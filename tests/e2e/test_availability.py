@@ -142,6 +142,8 @@ def test_with_every_replica_down_only_what_asked_to_fail_closed_does(start, new_
     lenient.route(mutating=[webhook("/deny", failurePolicy="Ignore")], wait=False)
     trial.route(validating=[webhook("/deny", enforcement="Warn")], wait=False)
     everything = [webhook("/allow", rule("*/*", "*", "*", "*"))]
+    role = ("--clusterrole=cluster-admin", "--user=owner", "--namespace", wildcard.namespace)
+    wildcard.plane.kubectl("create", "rolebinding", "owner", *role)
     wildcard.route(validating=everything, mutating=everything)
     replica.kill()
 
@@ -150,7 +152,7 @@ def test_with_every_replica_down_only_what_asked_to_fail_closed_does(start, new_
     assert strict.create(pod()).status == 201
     route = f"{wildcard.routes}/route"
     assert wildcard.api.patch(route, {"metadata": {"labels": {"a": "b"}}}).status == 200
-    assert wildcard.api.patch(route, {"spec": {"mutating": []}}).status == 500
+    assert wildcard.plane.client(user="owner").patch(route, {"spec": {"mutating": []}}).status == 500
     assert wildcard.api.delete(route).status == 200
 
 

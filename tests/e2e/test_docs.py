@@ -8,6 +8,7 @@ import textwrap
 import pytest
 import yaml
 
+from proxy.model.policy import WebhookRoutePolicy
 from proxy.model.route import WebhookRoute
 from tests.support import chart
 from tests.support.manual import FENCE, PAGES
@@ -46,6 +47,8 @@ def check_object(plane, manifest):
         return  # Their CRDs are not here. test_gitops.py runs the chart values and health checks in them.
     if manifest["kind"] == "WebhookRoute":
         WebhookRoute.model_validate(manifest)
+    if manifest["kind"] == "WebhookRoutePolicy":
+        WebhookRoutePolicy.model_validate(manifest)
     if manifest["kind"] == "Service" and manifest["spec"].get("clusterIP", "None") != "None":
         # A route file can name any address, and a cluster allocates only from its own range.
         ipaddress.ip_address(manifest["spec"].pop("clusterIP"))

@@ -175,6 +175,8 @@ _MANY = rule([f"r{n}" for n in range(256)], groups=[f"g{n}.example" for n in ran
         ({"backend": {"caBundle": base64.b64encode(b"x").decode()}}, "caBundle: holds no PEM certificate"),
         (condition("object.metadata.name =="), "matchConditions[0].expression: does not compile"),
         (condition("authorizer.path('/').check('get').allowed()"), "authorizer"),
+        ({"backend": {"url": "https://example.com"}}, "spec.backend.url: unknown field"),
+        ({"validating": [webhook("/allow", namespaceSelector={})]}, "[0].namespaceSelector: unknown field"),
         (condition("1 + 1"), "must evaluate to a bool"),
         ({"validating": [webhook("/allow", rule("nodes namespaces"))]}, "never routed: namespaces, nodes"),
         (

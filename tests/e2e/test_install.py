@@ -44,7 +44,6 @@ def selecting(**requirement):
 BAD_ROUTES = {
     "two CAs": route({"caBundle": "QQ=="}),
     "no CA": route({"caFrom": None}),
-    "a URL": route({"url": "https://example.com"}),
     "a namespace that is no name": route({"service": {"name": "backend", "namespace": "Other_"}}),
     "a CA and an issued certificate": route({"issueCertificate": True}),
     "port 0": route({"service": {"name": "backend", "port": 0}}),
@@ -60,7 +59,6 @@ BAD_ROUTES = {
     "a timeout of 31": hook(timeoutSeconds=31),
     "side effects": hook(sideEffects="Some"),
     "no known review version": hook(admissionReviewVersions=["v2"]),
-    "a namespace selector": hook(namespaceSelector={}),
     "In with no values": selecting(operator="In"),
     "Exists with values": selecting(operator="Exists", values=["web"]),
 }

@@ -130,7 +130,7 @@ def test_the_certificate_that_is_mounted_is_the_one_whose_expiry_counts(orphan, 
 
 
 def test_the_guard_tells_where_the_proxy_is_installed(orphan, change):
-    (entry,) = orphan.api.get(GUARD).json["webhooks"]
+    entry = orphan.api.get(GUARD).json["webhooks"][0]
     entry["clientConfig"]["service"]["namespace"] = "default"
     found = change(GUARD, {"webhooks": [entry]})
     assert found["installation"]["namespace"] == "default"

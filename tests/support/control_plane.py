@@ -65,6 +65,11 @@ class ControlPlane:
         self.stop_api_server()
         self.start_api_server()
 
+    def lose_every_object(self):
+        """The API server starts again on an empty part of etcd."""
+        self._flags.append(f"--etcd-prefix=/after-loss-{next(self._numbers)}")
+        self.restart_api_server()
+
     def client(self, *, user=None, groups=(), token=None, port=None, timeout=60):
         """A client for the administrator, for `user` (by impersonation), or for the owner of `token`."""
         headers = {"Authorization": f"Bearer {token or self.admin_token}"}

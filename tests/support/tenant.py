@@ -64,7 +64,7 @@ class Tenant:
         """Create or replace a route, and wait until it is enforced. Takes the arguments of `manifest`."""
         path = f"{self.routes}/{name}?fieldManager=tests&force=true"
 
-        def past_the_guard():  # The API server needs a moment to load the guard's CA after a first start.
+        def past_the_guard():  # On a loaded machine, the guard can run out of time.
             answer = self.api.patch(path, self.manifest(name, **spec), "application/apply-patch+yaml")
             assert answer.status != 500, answer.text
             return answer

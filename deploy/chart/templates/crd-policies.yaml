@@ -104,6 +104,8 @@ spec:
                             maxLength: 63
                             pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                             type: string
+                      x-kubernetes-preserve-unknown-fields: true
+                x-kubernetes-preserve-unknown-fields: true
               priority:
                 default: 0
                 description: For each field, the policy with the highest priority that sets it wins. Among equals,
@@ -200,6 +202,8 @@ spec:
                     type: number
                     description: Processor seconds for one webhook's match conditions.
                     minimum: 0
+                x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             description: What the proxy made of the policy.

@@ -95,6 +95,7 @@ spec:
                         type: string
                         description: Unset means the route's. A Service in another namespace must list the route's
                           namespace in its annotation webhookproxy.dev/allowed-namespaces.
+                    x-kubernetes-preserve-unknown-fields: true
                   caBundle:
                     maxLength: 349525
                     minLength: 1
@@ -132,6 +133,7 @@ spec:
                         description: How long a CA stays trusted after a new one has replaced it, so that the backend
                           can load its new certificate. Unset means 3600, and 0 ends that trust at once. If several
                           routes name the same key, the shortest applies.
+                    x-kubernetes-preserve-unknown-fields: true
                   issueCertificate:
                     type: boolean
                     description: With true, the proxy keeps a certificate for the Service in the Secret webhook-proxy-backend,
@@ -143,6 +145,7 @@ spec:
                       this namespace, if they come from the cluster's own components or from a user who may change
                       this route.
                     type: boolean
+                x-kubernetes-preserve-unknown-fields: true
               validating:
                 description: Validating webhooks. All that match are called at the same time.
                 maxItems: 64
@@ -230,6 +233,7 @@ spec:
                             - Namespaced
                             - '*'
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     failurePolicy:
                       default: Fail
                       description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
@@ -294,6 +298,8 @@ spec:
                                   maxLength: 63
                                   pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                                   type: string
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
                     matchConditions:
                       description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
                         applies.
@@ -320,6 +326,7 @@ spec:
                             maxLength: 8192
                             minLength: 1
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     timeoutSeconds:
                       default: 10
                       description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
@@ -357,6 +364,7 @@ spec:
                       - Warn
                       - Audit
                       type: string
+                  x-kubernetes-preserve-unknown-fields: true
               mutating:
                 description: 'Mutating webhooks. They are called in order: by route name, then by position in this
                   list.'
@@ -445,6 +453,7 @@ spec:
                             - Namespaced
                             - '*'
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     failurePolicy:
                       default: Fail
                       description: 'What a failed call means: Fail refuses the request and Ignore lets it pass.'
@@ -509,6 +518,8 @@ spec:
                                   maxLength: 63
                                   pattern: ^(([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?)$
                                   type: string
+                            x-kubernetes-preserve-unknown-fields: true
+                      x-kubernetes-preserve-unknown-fields: true
                     matchConditions:
                       description: Calls the webhook only if all are true. If none is false and one errs, failurePolicy
                         applies.
@@ -535,6 +546,7 @@ spec:
                             maxLength: 8192
                             minLength: 1
                             type: string
+                        x-kubernetes-preserve-unknown-fields: true
                     timeoutSeconds:
                       default: 10
                       description: How long a call may take. A namespace's webhooks of one type share 30 seconds.
@@ -579,6 +591,7 @@ spec:
                       type: string
                       description: Unset means Deny. With Warn and Audit the patch is reported and not applied,
                         and a denial or a failed call blocks nothing. Warn also tells the writer, in a warning.
+                  x-kubernetes-preserve-unknown-fields: true
               conversion:
                 description: Conversion webhooks. Each takes effect only if the administrator opted its CRD and
                   this namespace in.
@@ -618,6 +631,7 @@ spec:
                         maxLength: 63
                         pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$
                         type: string
+                  x-kubernetes-preserve-unknown-fields: true
               suspend:
                 type: boolean
                 description: 'With true, the route is out of force: its webhooks are not called, and it is not Ready.'
@@ -625,6 +639,7 @@ spec:
                 type: boolean
                 description: With true, the route's Events also carry the backend's messages. A message can quote
                   a Secret, and more people may read Events than Secrets.
+            x-kubernetes-preserve-unknown-fields: true
           status:
             type: object
             description: What the proxy made of the route.

@@ -214,10 +214,10 @@ class ConversionController:
                 f"the proxy leaves CRD {name} alone while configuration {names.GUARD_CONFIGURATION} "
                 "does not exist; tell the administrator",
             )
-        if crd.release_mark in guard.metadata.annotations:
+        if marks := crd.release_marks_on(guard):
             return Fault(
                 "ConversionReleased",
                 f"CRD {name} was released; to undo that, the administrator runs: kubectl annotate "
-                f"validatingwebhookconfiguration {names.GUARD_CONFIGURATION} {crd.release_mark}-",
+                f"validatingwebhookconfiguration {names.GUARD_CONFIGURATION} {'- '.join(marks)}-",
             )
         return None

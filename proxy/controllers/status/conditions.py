@@ -60,8 +60,9 @@ def faults_of(
         conversion = None  # It waits for registration, so that is the news.
     # A rule that matches nothing does not keep the others from being enforced, so it leaves Ready alone.
     ready = _switched_off(route, table) or refusal or _out_of_force(route, table)
-    ready = ready or registration_fault or backend or conversion
-    return RouteFaults(refusal, backend or conversion or inspection.idle_rules, ready)
+    unknown = faults.unknown_field(route)
+    ready = ready or registration_fault or backend or conversion or unknown
+    return RouteFaults(refusal or unknown, backend or conversion or inspection.idle_rules, ready)
 
 
 def replica_behind(lease: str) -> Fault:

@@ -41,8 +41,8 @@ class Confirmations:
         return status is not None and status.is_ready(route.metadata.generation)
 
     def _digest(self, route: Route) -> str | None:
-        """None if this replica cannot call the backend. Replicas of different releases must agree on it."""
-        if not isinstance(endpoint := self._table.resolve(route), Endpoint):
+        """None if this replica cannot enforce all of the route. Replicas of different releases must agree."""
+        if route.unknown_field or not isinstance(endpoint := self._table.resolve(route), Endpoint):
             return None
         metadata, in_force = route.metadata, self._table.is_in_force(route)
         text = f"{metadata.uid} {metadata.generation} {in_force} {endpoint.address}"

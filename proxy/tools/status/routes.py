@@ -92,8 +92,9 @@ def _diagnose(route: Route, spec: compiled.Route, report: StatusReport) -> None:
             failing.setdefault(condition.reason, condition)
     for reason, condition in failing.items():
         report.add(_severity(condition), subject, reason, _with_fix(condition, route, spec.target))
-    if spec.fault and route.holds("Accepted"):
-        message = f"this command may show it wrongly, as the proxy is newer; upgrade: {spec.fault.message}"
+    unread = spec.fault.message if spec.fault else spec.unknown_field
+    if unread and route.holds("Accepted"):
+        message = f"this command may show it wrongly, as the proxy is newer; upgrade: {unread}"
         report.add("warning", subject, "UnknownField", message)
 
 

@@ -44,6 +44,10 @@ class Estate:
         for tenant in (*self.tenants, self.newcomer):
             tenant.backend.behaviours |= {"/policy": _policy, "/convert": _convert}
         self._share_ca(self.referring)
+        # Not the cluster's administrator, who passes a guard that cannot be reached.
+        role = ("--clusterrole=cluster-admin", "--user=author", "--namespace=inline")
+        self.plane.kubectl("create", "rolebinding", "author", *role)
+        self._author = self.plane.client(user="author")
 
         service = {"namespace": "shop", "name": "backend", "port": BACKEND_PORT, "path": "/convert"}
         client = {"service": service, "caBundle": self.shop.backend.identity.ca_bundle}
@@ -154,7 +158,7 @@ class Estate:
 
     def _try_route(self, **backend):
         route = self.inline.manifest("trial", backend, validating=[webhook("/allow")])
-        return self.inline.create(route, "?dryRun=All")
+        return self._author.post(f"{self.inline.routes}?dryRun=All", route)
 
     def _share_ca(self, tenant):
         secret = {"metadata": {"name": "ca"}, "data": {"ca.crt": tenant.backend.identity.ca_bundle}}

@@ -63,6 +63,8 @@ def _new_constraints(old, new):
         elif keyword == "x-kubernetes-validations":
             known = [each["rule"] for each in old.get(keyword, ())]
             yield from (f"has the new rule {each['rule']}" for each in value if each["rule"] not in known)
+        elif (keyword, value) == ("x-kubernetes-preserve-unknown-fields", True):
+            continue  # It refuses nothing.
         elif keyword not in _COMPARED and value != old.get(keyword):
             yield f"{keyword} is now {value}"
 

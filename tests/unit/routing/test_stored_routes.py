@@ -21,6 +21,12 @@ def test_an_invalid_route_keeps_its_readable_rules_and_its_failure_policy():
     assert kept == [(True, [("pods",)]), (False, [("configmaps",)])]
 
 
+def test_an_unknown_field_in_a_rule_loses_no_rule_even_of_an_invalid_route():
+    hooks = [webhook("/a", rule("pods") | {"later": 1}, timeoutSeconds=99)]
+    route = compile_stored(Metadata("r", "team"), {"backend": BACKEND, "validating": hooks})
+    assert [each.resources for hook in route.hooks for each in hook.rules] == [("pods",)]
+
+
 @pytest.mark.parametrize("spec", [None, 7, [], {"validating": 7}, {"mutating": [7, {}, {"rules": [7]}]}])
 def test_a_spec_of_any_shape_is_a_fault_and_no_crash(spec):
     route = compile_stored(Metadata("r", "team"), spec)

@@ -91,6 +91,30 @@ async def test_suspending_needs_no_rights_and_takes_no_other_change_with_it(old,
     assert response.allowed if allowed else "lacks rights" in response.status.message
 
 
+def nested(levels):
+    value = []
+    for _ in range(levels):
+        value = [value]
+    return value
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "allowed"),
+    [
+        pytest.param({"later": 1}, {"later": 1, "suspend": False}, True, id="keeping"),
+        pytest.param({"later": nested(700)}, {"later": nested(700)}, True, id="keeping a deep one"),
+        pytest.param({"later": 1}, {}, True, id="removing"),
+        pytest.param({"later": 1}, {"later": 2}, False, id="changing"),
+        pytest.param({}, {"later": 1, "suspend": True}, False, id="adding while suspending"),
+    ],
+)
+@on_fake_clock
+async def test_an_unknown_field_can_stay_or_go_but_not_come_or_change(old, new, allowed):
+    async with installed() as install:
+        response = await submit(granting(install, "get", "create"), STORED | new, STORED | old)
+    assert response.allowed if allowed else response.status.message == "spec.later: unknown field"
+
+
 def put_in_debt(replica, seconds):
     share = replica.budgets.of("team").loop
     while share.delay() < seconds:

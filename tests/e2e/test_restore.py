@@ -1,0 +1,72 @@
+"""Restoring a cluster, restoring or copying a namespace, and a leader whose clock is wrong for a while."""
+
+from tests.support.backup import BY_VELERO, back_up, restore
+from tests.support.definitions import CRDS
+from tests.support.installation import SECRET, wait_for_reason
+from tests.support.manifests import rule, webhook
+from tests.support.releases.deployment import Deployment, manifests_of
+from tests.support.releases.estate import ISSUED_SECRET, POLICY, RELEASED_BEFORE, TAKEN, VALUES, Estate
+from tests.support.releases.stream import Stream
+from tests.support.releases.table import CURRENT, RELEASES
+from tests.support.tenant import Tenant
+from tests.support.waiting import eventually
+
+
+def test_a_whole_cluster_comes_back_before_the_proxy_does_and_admits_nothing_forbidden(new_control_plane):
+    plane = new_control_plane()
+    manifests = manifests_of(CURRENT, VALUES | {"replicas": 1, "extraArgs": ["--lease-duration=6"]})
+    with Deployment(plane, manifests) as deployment, Estate(plane, RELEASES[-1]) as estate:
+        deployment.roll_to(CURRENT)
+        estate.populate(CURRENT)
+        before, backup = estate.stored(), back_up(plane.api)
+        names = [each["metadata"]["name"] for _, each in backup]
+        assert not [name for name in names if name.startswith("webhook-proxy-replica-")]
+
+        deployment.replicas.pop().kill()
+        plane.lose_every_object()
+        assert restore(plane.api, backup) == []
+
+        eventually(lambda: estate.inline.create().status == 500)  # The entries came back too.
+        with Stream(estate) as stream:
+            deployment.roll_to(CURRENT)
+            estate.wait_for_the_leader()
+            for write in estate.permitted_writes().values():
+                eventually(lambda write=write: [write()])
+            stream.keeps_flowing()
+            stream.phase = "restored"
+            stream.keeps_flowing()
+        assert stream.admitted_forbidden == []
+        failures = [*stream.failed_permitted, *stream.refused_for_another_cause]
+        assert [each for each in failures if each[0] == "restored"] == []
+
+        for tenant in estate.tenants:
+            tenant.wait_for()
+        wait_for_reason(estate.shop, "Ready", "ConversionReleased", RELEASED_BEFORE)
+        after = estate.stored()
+    routes = [path for path in before if "/webhookroutes/" in path]
+    for path in (*routes, POLICY, f"{CRDS}/{TAKEN}", f"{CRDS}/{RELEASED_BEFORE}"):
+        assert after[path]["spec"] == before[path]["spec"]
+    for path in (SECRET, ISSUED_SECRET):
+        assert after[path]["data"] == before[path]["data"]
+
+
+def test_while_the_proxy_is_down_only_a_writer_with_every_right_can_store_a_route(plane):
+    with Tenant(plane) as tenant:
+        binding = ("--clusterrole=cluster-admin", "--user=owner", "--namespace", tenant.namespace)
+        plane.kubectl("create", "rolebinding", "owner", *binding)
+        plane.kubectl("create", "clusterrolebinding", "tool", "--clusterrole=cluster-admin", "--user=tool")
+        owner, tool = plane.client(user="owner"), plane.client(user="tool")
+        route = tenant.manifest(validating=[webhook("/deny")])
+        route["metadata"] = {"generateName": "route-", "labels": BY_VELERO}
+        eventually(lambda: tool.post(tenant.routes, route).status == 201)
+        assert 'failed calling webhook "guard.webhookproxy.dev"' in owner.post(tenant.routes, route).message
+
+
+def test_velero_restores_a_route_that_the_guard_would_refuse_today(tenant):
+    route = tenant.manifest(validating=[webhook("/deny"), webhook("/old", rule("nodes"))])
+    assert "never routed" in restore(tenant.api, [("webhookroutes", route)])[0]
+    assert restore(tenant.api, [("webhookroutes", route)], labels=BY_VELERO) == []
+    tenant.wait_for()
+    assert tenant.create().status == 403
+    changed = tenant.api.patch(f"{tenant.routes}/route", {"spec": {"reportMessages": True}})
+    assert "never routed" in changed.message
