@@ -127,6 +127,7 @@ class _Replica:
         a_worker = Stage(gates={"a worker to start": workers.started})
         serving = [source.certificate, a_worker, listening, *source.checks]
         manager = Manager([Stage(jobs), *source.caches], serving, source.leader)
+        metrics.ready.set_function(lambda: self._unready(manager) is None)
         return manager, Monitoring(metrics, budgets, source.authorize_scrape, lambda: self._unready(manager))
 
     async def _open_source(self, stack: AsyncExitStack, parts: Parts) -> Source:

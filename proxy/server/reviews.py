@@ -103,13 +103,20 @@ class Reviews:
             # The canary needs a new connection each time: an old one can outlive a broken Service.
             stays_open = outcome != canary.REVIEW_OUTCOME and connections.may_stay_open(request)
             response = _respond(request, answer, stays_open)
+            if type_ == _GUARD and outcome == "error":  # Any other review's error comes from a route.
+                self._metrics.own_errors.labels(type_).inc()
         except RefusedError as error:
+            self._metrics.own_errors.labels(type_).inc()
             log.warning("request refused", extra={"type": type_, "cause": str(error)})
             outcome, response = "invalid", web.Response(status=error.status, text=f"{error}\n")
             if not connections.may_stay_open(request):
                 response.force_close()
         except _StaleError:
+            self._metrics.own_errors.labels(type_).inc()
             outcome, response = "error", _ask_again()
+        except Exception:
+            self._metrics.own_errors.labels(type_).inc()
+            raise
         finally:
             if context.span:
                 context.span.end(outcome)
@@ -128,7 +135,7 @@ class Reviews:
             context.span.describe(review.request)
         knows_every_route = self._is_current()
         if turned_away and (type_ == _GUARD or not review.request.namespace):
-            verdict, outcome = Verdict(), "throttled" if isinstance(turned_away, BusyError) else "error"
+            verdict, outcome = Verdict(), "throttled" if isinstance(turned_away, BusyError) else "denied"
             verdict.refuse(unreviewed("the write cannot be reviewed", turned_away), outcome)
         elif type_ == _GUARD:
             verdict = await self._guard(review, context)

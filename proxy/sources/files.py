@@ -77,6 +77,9 @@ class FileSource:
         faults = {route: fault for route in routes if (fault := self._fault(route))}
         for route, fault in faults.items():
             log.warning("route is not ready", extra={**route.log_fields(), "cause": fault.message})
+        for route in routes:
+            series = self._metrics.for_route(route.metadata.namespace, route.metadata.name)
+            series.show_fault(faults.get(route))
         self._metrics.show_bypassed(table.policy.bypassed())
         self._metrics.count_routes(ready=len(routes) - len(faults), total=len(routes))
         self._metrics.source_synced.labels("files").set_to_current_time()

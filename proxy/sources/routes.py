@@ -54,6 +54,7 @@ class RouteCache:
             status = RouteStatus() if isinstance(stored, Unusable) else stored.read_status()
             if status.is_ready(stored.metadata.generation):
                 self._ready.add(key)
+            self._metrics.for_route(*key).show_status(status, stored.metadata.generation)
             if self.statuses.get(key) != status:
                 self.statuses[key] = status
                 self.status_changed.fire(key[0])

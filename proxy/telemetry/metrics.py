@@ -7,11 +7,15 @@ Label values come from stored objects or fixed sets, never from a request. There
 - A namespace's view has the series that carry its name. They are kept by namespace, so that this view costs
   nothing for the series of others.
 - The whole view has every series.
+
+Prometheus cannot see the increase with which a series begins. So a counter starts at 0 before it can count:
+with the process, or when its route is loaded.
 """
 
 import asyncio
+import re
 from bisect import bisect_left
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import get_args
 
@@ -26,7 +30,8 @@ from prometheus_client import (
 )
 
 from proxy.model import canary
-from proxy.routing.route import Route
+from proxy.model.stored import BACKEND_HEALTHY, Condition, RouteStatus
+from proxy.routing.route import CONVERSION, MUTATING, PENDING, Fault, Hook, Route
 from proxy.routing.table import RouteTable
 from proxy.telemetry.calls import Call
 
@@ -53,6 +58,9 @@ _BACKEND_BUCKETS = (0.005, 0.025, 0.1, 0.5, 1, 2.5, 10, 30)
 _BOUNDS = (*map(str, map(float, _BACKEND_BUCKETS)), "+Inf")
 _CALLS, _DURATION = f"{PREFIX}_backend_calls_total", f"{PREFIX}_backend_duration_seconds"
 _BREAKER, _BYPASSED = f"{PREFIX}_backend_breaker_open", f"{PREFIX}_namespace_bypassed"
+_READY, _HEALTHY = f"{PREFIX}_route_ready", f"{PREFIX}_backend_healthy"
+# A reason is read from a route's status, where a tenant with the right to that could write any text.
+_REASON = re.compile(r"[A-Za-z]{1,64}")
 _NONE: frozenset[tuple[str, str]] = frozenset()
 
 
@@ -77,12 +85,18 @@ class Metrics:
             for type_, outcomes in REVIEW_OUTCOMES.items()
             for outcome in outcomes
         }
+        self.own_errors = self._counter(
+            "own_errors_total", "Reviews that failed for a cause other than a tenant's route.", "type"
+        )
+        for type_ in REVIEW_OUTCOMES:
+            self.own_errors.labels(type_)
         self._routes = self._gauge("routes", "WebhookRoutes, by whether they are ready.", "ready")
         self.count_routes(ready=0, total=0)
 
         self.certificate_expiry = self._gauge(
             "certificate_expiry_timestamp_seconds", "When the serving certificate expires."
         )
+        self.ready = self._gauge("ready", "1 while this replica takes reviews.")
         self.leader = self._gauge("leader", "1 on the replica that holds the Lease.")
         self.registration_entries = self._gauge(
             "registration_entries", "Entries in the webhook configuration, on the leader.", "type"
@@ -141,13 +155,14 @@ class Metrics:
             series = known[route] = RouteSeries(namespace, route)
         return series
 
-    def keep_only(self, namespace: str, routes: Mapping[str, Route]) -> None:
-        """Drop the namespace's series that belong to no webhook of these routes."""
-        known = self._route_series.pop(namespace, {})
-        if kept := {name: series for name, series in known.items() if name in routes}:
-            self._route_series[namespace] = kept
+    def follow(self, namespace: str, routes: Mapping[str, Route]) -> None:
+        """Give the namespace the series of these routes' webhooks, and no others."""
+        if not routes:
+            self._route_series.pop(namespace, None)
+            return
+        kept = self._route_series[namespace] = {name: self.for_route(namespace, name) for name in routes}
         for name, series in kept.items():
-            series.keep_only({(hook.type, hook.name) for hook in routes[name].hooks})
+            series.follow(routes[name].hooks)
 
     # Each view is Prometheus' text format, in parts that take a millisecond at most to make.
 
@@ -177,6 +192,8 @@ class Metrics:
 def _tenant_text(routes: list["RouteSeries"], bypassed: Collection[str]) -> Iterator[str]:
     flags = (f'{_BYPASSED}{{namespace="{namespace}"}} 1\n' for namespace in bypassed)
     for name, type_, meaning, lines in (
+        (_READY, "gauge", "1 while a route is Ready.", map(RouteSeries.ready_lines, routes)),
+        (_HEALTHY, "gauge", "1 while a route's backend is healthy.", map(RouteSeries.health_lines, routes)),
         (_CALLS, "counter", "Calls to backends.", map(RouteSeries.call_lines, routes)),
         (_DURATION, "histogram", "Time that backend calls took.", map(RouteSeries.duration_lines, routes)),
         (_BREAKER, "gauge", "1 while a webhook's breaker is open.", map(RouteSeries.breaker_lines, routes)),
@@ -187,13 +204,13 @@ def _tenant_text(routes: list["RouteSeries"], bypassed: Collection[str]) -> Iter
 
 
 class CallMetrics:
-    """Counts calls. A route's series appear with its first call, and go when the route is deleted."""
+    """Counts calls. A route's series appear when it is loaded, and go when it is deleted."""
 
     def __init__(self, table: RouteTable, metrics: Metrics) -> None:
         self._table, self._metrics = table, metrics
 
     async def run(self) -> None:
-        with self._table.listening(lambda name: self._metrics.keep_only(name, self._table.routes(name))):
+        with self._table.listening(lambda name: self._metrics.follow(name, self._table.routes(name))):
             await asyncio.Future()
 
     def observe(self, call: Call) -> None:
@@ -210,9 +227,12 @@ class RouteSeries:
 
     As the client library's objects, 10,000 routes' series would take 90 MB, and hold reviews up for seconds
     at each scrape. Their label values are DNS names, which need no escaping.
+
+    Until it is first called, a webhook has only the outcomes that it can end in, and a route has no
+    histogram. That keeps a route that nobody calls at a third of the series.
     """
 
-    __slots__ = ("_buckets", "_calls", "_labels", "_open", "_seconds")
+    __slots__ = ("_buckets", "_calls", "_healthy", "_hooks", "_labels", "_open", "_ready", "_seconds")
 
     def __init__(self, namespace: str, route: str) -> None:
         self._labels = f'namespace="{namespace}",route="{route}"'
@@ -220,13 +240,25 @@ class RouteSeries:
         self._open: frozenset[tuple[str, str]] = _NONE
         self._buckets = [0] * (len(_BACKEND_BUCKETS) + 1)
         self._seconds = 0.0
+        self._hooks: Sequence[Hook] = ()
+        self._ready: Condition | None = None  # None until there is one for the current spec.
+        self._healthy: Condition | None = None
+
+    def show_status(self, status: RouteStatus, generation: int) -> None:
+        ready = status.condition("Ready")
+        self._ready = ready if ready and ready.observed_generation == generation else None
+        self._healthy = status.condition(BACKEND_HEALTHY)
+
+    def show_fault(self, fault: Fault | None) -> None:
+        """For a route from a file, which has no status."""
+        self._ready = Condition("Ready", str(fault is None), fault.reason if fault else "Ready")
 
     def count(
         self, type_: str, webhook: str, outcome: str, seconds: float | None, breaker_open: bool = False
     ) -> None:
         """Count one outcome. `seconds` is None if it was reached without calling the backend."""
         calls = self._calls.get((type_, webhook))
-        if calls is None:  # All outcomes start together, so that rate() sees a webhook's first failure.
+        if calls is None:  # All outcomes start together, since the route may be changed to have others.
             calls = self._calls[type_, webhook] = dict.fromkeys(CALL_OUTCOMES[type_], 0)
         calls[outcome] += 1
         if (breaker_open or self._open) and breaker_open != ((type_, webhook) in self._open):
@@ -235,15 +267,26 @@ class RouteSeries:
             self._buckets[bisect_left(_BACKEND_BUCKETS, seconds)] += 1
             self._seconds += seconds
 
-    def keep_only(self, webhooks: Collection[tuple[str, str]]) -> None:
-        """Drop the series of every (type, name) but these."""
+    def follow(self, hooks: Sequence[Hook]) -> None:
+        if hooks is self._hooks:
+            return
+        self._hooks, webhooks = hooks, {(hook.type, hook.name) for hook in hooks}
         self._calls = {key: calls for key, calls in self._calls.items() if key in webhooks}
         self._open = self._open.intersection(webhooks) or _NONE
 
+    def ready_lines(self) -> list[str]:
+        return [self._condition_line(_READY, self._ready or Condition("Ready", "False", PENDING))]
+
+    def health_lines(self) -> list[str]:
+        if self._healthy is None or self._healthy.status == "Unknown":
+            return []
+        return [self._condition_line(_HEALTHY, self._healthy)]
+
     def call_lines(self) -> list[str]:
+        uncalled = {(hook.type, hook.name): dict.fromkeys(_outcomes_of(hook), 0) for hook in self._hooks}
         return [
             f'{_CALLS}{{{self._labels},webhook="{webhook}",type="{type_}",outcome="{outcome}"}} {count}\n'
-            for (type_, webhook), calls in self._calls.items()
+            for (type_, webhook), calls in (uncalled | self._calls).items()
             for outcome, count in calls.items()
         ]
 
@@ -252,10 +295,12 @@ class RouteSeries:
             f'{_BREAKER}{{{self._labels},webhook="{webhook}",type="{type_}"}} '
             f"{(type_, webhook) in self._open:d}\n"
             for type_, webhook in self._calls
-            if type_ != "conversion"
+            if type_ != CONVERSION
         ]
 
     def duration_lines(self) -> list[str]:
+        if not any(self._buckets):
+            return []
         counts = list(accumulate(self._buckets))
         return [
             *(
@@ -265,3 +310,16 @@ class RouteSeries:
             f"{_DURATION}_count{{{self._labels}}} {counts[-1]}\n",
             f"{_DURATION}_sum{{{self._labels}}} {self._seconds}\n",
         ]
+
+    def _condition_line(self, name: str, condition: Condition) -> str:
+        reason = condition.reason if _REASON.fullmatch(condition.reason) else "Unknown"
+        return f'{name}{{{self._labels},reason="{reason}"}} {condition.status == "True":d}\n'
+
+
+def _outcomes_of(hook: Hook) -> tuple[str, ...]:
+    if hook.type == CONVERSION:
+        return CALL_OUTCOMES[CONVERSION]
+    if hook.enforcement != "Deny":
+        tried = ("allowed", "would_deny", "would_fail")
+        return (*tried, "would_patch") if hook.type == MUTATING else tried
+    return (*_ADMISSION, "failed_open")  # Under Fail too, by self-recovery.

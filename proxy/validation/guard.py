@@ -111,7 +111,7 @@ class Guard:
         except wire.MalformedError as error:
             verdict.refuse(Status("Failure", 400, "BadRequest", f"the review cannot be read: {error}"))
         except (BusyError, LimitError) as error:
-            outcome = "throttled" if isinstance(error, BusyError) else "error"
+            outcome = "throttled" if isinstance(error, BusyError) else "denied"
             verdict.refuse(unreviewed("the route could not be checked", error), outcome)
         except (APIError, TimeoutError) as error:
             cause = str(error) or "it took too long"

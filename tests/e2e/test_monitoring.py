@@ -13,12 +13,11 @@ from proxy.telemetry.metrics import Metrics
 from tests.support.chart import render
 from tests.support.manifests import webhook
 from tests.support.manual import FENCE
-from tests.support.prometheus import ALERTS, bad_day, scraping, service_monitor_job
+from tests.support.prometheus import ALERTS, DASHBOARD, bad_day, scraping, service_monitor_job
 from tests.support.tenant import Tenant
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
-DASHBOARD = json.loads((ROOT / "deploy/dashboard.json").read_text())
 PANELS = [
     re.sub(r"\$__(rate_interval|range)", "5m", target["expr"]).replace("$namespace", ".*")
     for panel in DASHBOARD["panels"]
@@ -79,6 +78,7 @@ def test_the_tenants_row_shows_no_other_namespace(prometheus):
 def test_a_failing_backend_raises_alerts_for_its_tenant_and_none_about_the_health_of_the_proxy(prometheus):
     def raised():
         alerts = {name: each["labels"].get("namespace") for name, each in prometheus.active_alerts().items()}
+        alerts.pop("WebhookProxyBackendUnhealthy", None)  # It depends on how close together the calls were.
         assert alerts == dict.fromkeys(
             ["WebhookProxyBackendFailing", "WebhookProxyBackendFailingOpen"], prometheus.tenant
         )

@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 
 import yaml
 
+from proxy.model.stored import Condition, RouteStatus
 from tests.support.chart import render
 from tests.support.client import Client
 from tests.support.installation import SECRETS
@@ -21,6 +22,7 @@ RULES = ROOT / "deploy/alerts.yaml"
 ALERTS = {
     rule["alert"]: rule for group in yaml.safe_load(RULES.read_text())["groups"] for rule in group["rules"]
 }
+DASHBOARD = json.loads((ROOT / "deploy/dashboard.json").read_text())
 # The target has the proxy's namespace, and with `honor_labels` a series' own label wins.
 _AS_A_SERVICE_MONITOR = {"namespace": "webhook-proxy"}
 
@@ -62,9 +64,18 @@ def service_monitor_job(plane):
     return {
         "scheme": endpoint["scheme"],
         "honor_labels": endpoint["honorLabels"],
+        "metric_relabel_configs": metric_relabelings(endpoint),
         "authorization": {"credentials": token},
         "tls_config": {"ca_file": str(ca), "server_name": tls["serverName"]},
     }
+
+
+def metric_relabelings(endpoint):
+    """Those of a ServiceMonitor's endpoint, in Prometheus' own spelling."""
+    return [
+        {re.sub("[A-Z]", lambda found: f"_{found[0].lower()}", key): value for key, value in each.items()}
+        for each in endpoint["metricRelabelings"]
+    ]
 
 
 @contextmanager
@@ -76,6 +87,13 @@ def scraping(directory, host, port, job=None, labels=_AS_A_SERVICE_MONITOR):
         "rule_files": [str(RULES)],
         "scrape_configs": [job],
     }
+    with running(directory, config) as client:
+        client.wait_for_scrapes()
+        yield client
+
+
+@contextmanager
+def running(directory, config, *flags):
     (directory / "prometheus.yaml").write_text(json.dumps(config))
     with socket.create_server(("127.0.0.1", 0)) as probe:
         own_port = probe.getsockname()[1]
@@ -84,19 +102,22 @@ def scraping(directory, host, port, job=None, labels=_AS_A_SERVICE_MONITOR):
         f"--config.file={directory / 'prometheus.yaml'}",
         f"--storage.tsdb.path={directory / 'data'}",
         f"--web.listen-address=127.0.0.1:{own_port}",
+        *flags,
     ]
     with (
         Process(command, directory / "prometheus.log") as process,
         Prometheus("127.0.0.1", own_port) as client,
     ):
         process.wait_until(lambda: client.get("/-/ready").status == 200)
-        client.wait_for_scrapes()
         yield client
 
 
 def bad_day(metrics):
     """The proxy's own registry, in states that would take a real replica minutes or months to reach."""
     metrics.count_review("conversion", "error", 30)
+    metrics.own_errors.labels("conversion").inc()
+    faults = (Condition("Ready", "False", "CANotFound"), Condition("BackendHealthy", "False", "Timeout"))
+    metrics.for_route("team-a", "orders").show_status(RouteStatus(conditions=faults), generation=0)
     metrics.certificate_expiry.set(time.time() + 86400)
     metrics.registration_lag.set(600)
     metrics.source_max_age.set(70)

@@ -67,6 +67,12 @@ spec:
       interval: {{ .Values.serviceMonitor.interval }}
       # A backend's `namespace` label is its tenant's. Without this, the proxy's own would replace it.
       honorLabels: true
+      # A Prometheus with `enforcedNamespaceLabel` replaces it all the same, after this has made a copy.
+      metricRelabelings:
+        - action: replace
+          sourceLabels: [__name__, exported_namespace, namespace]
+          regex: webhook_proxy_(?:backend|namespace|route)_.+;;(.+)
+          targetLabel: exported_namespace
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

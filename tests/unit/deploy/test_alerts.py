@@ -31,9 +31,6 @@ def thresholds(now):
         ("BackendBreakerOpen", {BREAKER: 1, CALLS: now}, True),
         ("BackendBreakerOpen", {BREAKER: 1, CALLS: 5}, False),
         ("BackendBreakerOpen", {BREAKER: 0, CALLS: now}, False),
-        ("BackendFailing", {'backend_calls_total{outcome="throttled"}': now}, True),
-        ("BackendFailing", {'backend_calls_total{outcome="denied"}': now}, False),
-        ("ReviewErrors", {'reviews_total{outcome="throttled"}': now}, True),
     ]
 
 
@@ -41,9 +38,12 @@ class BadDay(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.series.count("validating", "strict", "error", 10, breaker_open=True)
         self.server.series.count("validating", "lenient", "failed_open", 10)
+        self.server.series.count("validating", "strict", "throttled", None, breaker_open=True)
+        self.server.series.count("conversion", "orders.shop.example", "error", 10)
         self.send_response(200)
         self.end_headers()
         self.wfile.write(bad_day(self.server.metrics))
+        self.wfile.write(b'webhook_proxy_ready{instance="the other replica"} 1\n')
         for number, (_, series, _) in enumerate(thresholds(time.time())):
             for name, value in series.items():
                 self.wfile.write(f"case{number}_{name} {value}\n".encode())

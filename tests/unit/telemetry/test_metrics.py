@@ -1,9 +1,15 @@
 """What each view holds. A route's series are spelled by hand, and must say what the client library would."""
 
+import pytest
 from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.parser import text_string_to_metric_families
 
+from proxy.model.objects import Metadata
+from proxy.model.stored import Condition, RouteStatus
+from proxy.routing.route import compile_stored
 from proxy.telemetry import metrics
+from tests.support.dispatch import routed
+from tests.support.manifests import webhook
 
 
 def samples(families):
@@ -57,7 +63,51 @@ def test_the_series_of_many_routes_equal_the_client_librarys():
             durations.labels("team", route).observe(seconds)
         calls.labels("team", route, "orders.shop.example", "conversion", "error")
     ours.for_route("deleted", "route")
-    ours.keep_only("deleted", {})
+    ours.follow("deleted", {})
 
     scraped = text_string_to_metric_families("".join(ours.whole_view()))
     assert samples(scraped) == samples(registry.collect())
+
+
+def values_in(view):
+    return {
+        (sample.name.removeprefix("webhook_proxy_"), sample.labels.get("reason")): sample.value
+        for each in text_string_to_metric_families("".join(view))
+        for sample in each.samples
+    }
+
+
+@pytest.mark.parametrize(
+    ("conditions", "expected"),
+    [
+        ([], {("route_ready", "Pending"): 0}),
+        ([("Ready", "True", "Ready", "", 1)], {("route_ready", "Pending"): 0}),
+        ([("Ready", "False", 'x"} 1\nforged{a="', "", 2)], {("route_ready", "Unknown"): 0}),
+        (
+            [("Ready", "True", "Ready", "", 2), ("BackendHealthy", "False", "Timeout")],
+            {("route_ready", "Ready"): 1, ("backend_healthy", "Timeout"): 0},
+        ),
+        (
+            [("Ready", "False", "Suspended", "", 2), ("BackendHealthy", "Unknown", "NotProbed")],
+            {("route_ready", "Suspended"): 0},
+        ),
+    ],
+)
+def test_a_routes_conditions_are_series_of_its_namespace(conditions, expected):
+    ours, status = metrics.Metrics(), RouteStatus(conditions=tuple(Condition(*each) for each in conditions))
+    ours.for_route("team", "route").show_status(status, generation=2)
+    assert values_in(ours.namespace_view("team")) == expected
+
+
+def test_a_route_costs_as_many_series_as_the_manual_says():
+    ours, spec = (
+        metrics.Metrics(),
+        routed("team", validating=[webhook("/a")], mutating=[webhook("/b")])[0]["spec"],
+    )
+    ours.follow("team", {"main": compile_stored(Metadata(name="main", namespace="team"), spec)})
+    series = ours.for_route("team", "main")
+    series.show_status(RouteStatus(conditions=(Condition("BackendHealthy", "True"),)), generation=0)
+    assert len(labels_in(ours.namespace_view("team"))) == 2 + 5 + 5
+    series.count("validating", "a.example.com", "allowed", 0.1)
+    series.count("mutating", "b.example.com", "allowed", 0.1)
+    assert len(labels_in(ours.namespace_view("team"))) == 13 + 8 + 9
