@@ -12,6 +12,9 @@ The third is needed because labels prove nothing. Whoever may create a Job or a 
 backend's labels, and the cluster's own controller then writes the Pod. Kubernetes does not record who made a
 workload, but nobody can forge its age. So the oldest workload that the Service selects is the backend's.
 
+A write to the route's own Helm release is covered too, if the writer may change the route. An upgrade writes
+all of a release's objects, and an uninstall deletes the Service first and the route last.
+
 What the review does not show is looked up, and whatever cannot be found out is not covered.
 """
 
@@ -22,7 +25,7 @@ from typing import NamedTuple, Protocol
 from proxy.model import wire
 from proxy.model.admission import Labels, Request, User
 from proxy.model.objects import ServiceSpec
-from proxy.model.workloads import WORKLOAD_RESOURCES, Reference, Workload, Written
+from proxy.model.workloads import WORKLOAD_RESOURCES, Reference, Released, Workload, Written
 from proxy.routing.route import Route
 from proxy.routing.table import RouteTable
 from proxy.routing.writers import is_component
@@ -91,8 +94,25 @@ class SelfRecovery:
 
     async def covers(self, route: Route, request: Request) -> bool:
         """Whether the write may go on without the webhooks of `route`, whose backend cannot be reached."""
+        return route.self_recovery and (
+            await self._is_restart(route, request) or await self._is_release(route, request)
+        )
+
+    async def _is_release(self, route: Route, request: Request) -> bool:
+        if not (route.release and self._lookups) or request.sub_resource:
+            return False
+        try:
+            user = wire.read(User, request.user_info)
+            objects = (request.object, request.old_object)
+            versions = [wire.read(Released, each) for each in objects if each != wire.NULL]
+        except wire.MalformedError:
+            return False
+        is_own = bool(versions) and all(each.belongs_to(route.release) for each in versions)
+        return is_own and not is_component(user.username) and await self._lookups.may_change(user, route)
+
+    async def _is_restart(self, route: Route, request: Request) -> bool:
         link = _STEPS.get((request.resource.group, request.resource.resource, request.sub_resource))
-        if not (link and route.self_recovery):
+        if not link:
             return False
         try:
             user = wire.read(User, request.user_info)

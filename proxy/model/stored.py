@@ -10,6 +10,7 @@ from proxy.model import names, wire
 from proxy.model.interning import Interner
 from proxy.model.objects import Metadata, Object, ServicePort, ServiceSpec
 from proxy.model.patterns import Namespaces
+from proxy.model.workloads import HelmAnnotations
 
 # Real selectors have a few labels. The API server stores a hundred thousand, which take 15 MB once decoded.
 MAX_SELECTOR_BYTES = 4096
@@ -53,9 +54,18 @@ class RouteStatus(Struct, rename="camel", frozen=True, gc=False):
         return ready is not None and (ready.status, ready.observed_generation) == ("True", generation)
 
 
-class StoredRoute(Object):
+class _RouteMetadata(Metadata):
+    annotations: HelmAnnotations | None = None
+
+
+class StoredRoute(Object, kw_only=True):
+    metadata: _RouteMetadata = field(default_factory=_RouteMetadata)
     spec: Raw = wire.NULL
     status: Raw = wire.NULL
+
+    @property
+    def release(self) -> str:
+        return self.metadata.annotations.release if self.metadata.annotations else ""
 
     def read_status(self) -> RouteStatus:
         """The status is the proxy's to write, so one that it cannot read counts as empty."""

@@ -1,4 +1,4 @@
-"""What self-recovery reads of Pods, and of the objects that make and serve them."""
+"""What self-recovery reads of Pods, and of the objects that make and serve them, and of a Helm release."""
 
 import hashlib
 from typing import NamedTuple
@@ -48,6 +48,28 @@ class Written(Struct):
     @property
     def controller(self) -> Reference | None:
         return next((each for each in self.metadata.owner_references or () if each.controller), None)
+
+
+class HelmAnnotations(Struct, gc=False):
+    release: str = field(default="", name="meta.helm.sh/release-name")
+
+
+class _ReleasedMetadata(_Metadata):
+    annotations: HelmAnnotations | None = None
+
+
+class Released(Struct):
+    """An object of any kind."""
+
+    metadata: _ReleasedMetadata = field(default_factory=_ReleasedMetadata)
+
+    def belongs_to(self, release: str) -> bool:
+        """Whether it is an object of this Helm release, or a Secret or ConfigMap in which Helm records it."""
+        own = self.metadata
+        if any(each.controller for each in own.owner_references or ()):
+            return False  # Controllers copy annotations from objects that others wrote.
+        is_record = own.name.rpartition(".v")[0] == f"sh.helm.release.v1.{release}"
+        return is_record or (own.annotations or HelmAnnotations()).release == release
 
 
 class Workload(NamedTuple):

@@ -112,6 +112,7 @@ class Route:
     revision: int | None = None  # A hash of the stored object that it was compiled from.
     suspended: bool = False
     report_messages: bool = False
+    release: str = ""  # The Helm release that it belongs to.
 
     @property
     def is_shared(self) -> bool:

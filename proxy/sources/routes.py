@@ -63,7 +63,7 @@ class RouteCache:
 
 def _compile(stored: StoredRoute) -> Route:
     route = compile_stored(stored.metadata, wire.decode(wire.anything, stored.spec))
-    route.revision = _revision(stored)
+    route.revision, route.release = _revision(stored), stored.release
     return route
 
 
@@ -73,4 +73,6 @@ def _revision(stored: StoredRoute) -> int:
     The generation is not enough: after etcd is restored, one number can stand for another spec.
     """
     metadata = stored.metadata
-    return hash((metadata.uid, metadata.generation, metadata.deletion_timestamp, bytes(stored.spec)))
+    return hash(
+        (metadata.uid, metadata.generation, metadata.deletion_timestamp, stored.release, bytes(stored.spec))
+    )

@@ -356,3 +356,38 @@ async def test_an_ordinary_refusal_causes_no_look_up():
     team = Team()
     assert not await team.covers("pods", pod(labels=OTHER), "mallory")
     assert team.requests == []
+
+
+def of_release(name):
+    return {"metadata": {"name": "a", "annotations": {"meta.helm.sh/release-name": name}}}
+
+
+def record_of(name):
+    return named(f"sh.helm.release.v1.{name}.v2", {"name": name}) | {"type": "helm.sh/release.v1"}
+
+
+@pytest.mark.parametrize(("target", "make"), [("configmaps", of_release), ("secrets", record_of)])
+@pytest.mark.parametrize("operation", ["CREATE", "DELETE"])
+@on_fake_clock
+async def test_the_routes_own_helm_release_is_covered_for_whoever_may_change_the_route(
+    target, make, operation
+):
+    team = deployed()
+    assert not await team.covers(target, make(""), "patcher", operation=operation)
+    team.route.release = "shop"
+    assert await team.covers(target, make("shop"), "patcher", operation=operation)
+    assert not await team.covers(target, make("other"), "patcher", operation=operation)
+    assert not await team.covers(target, make("shop"), "mallory", operation=operation)
+    team.route.self_recovery = False
+    assert not await team.covers(target, make("shop"), "patcher", operation=operation)
+
+
+@on_fake_clock
+async def test_an_object_cannot_join_the_release_by_an_update_or_through_a_controller():
+    team = deployed()
+    team.route.release = "shop"
+    team.editors.add((CONTROLLER, "patch"))
+    own = of_release("shop")
+    assert not await team.covers("configmaps", own, "patcher", operation="UPDATE", oldObject=named("a"))
+    assert not await team.covers("pods", owned_by(own, "any"), "patcher")
+    assert not await team.covers("pods", own)
