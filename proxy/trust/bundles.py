@@ -53,8 +53,10 @@ def trust_in(contents: dict[str, bytes] | None, namespace: str, source: CASource
         message = f"{holder} does not exist; create it, or correct spec.backend.caFrom"
         return Trust(fault=Fault("CANotFound", message))
     if source.key not in contents:
-        keys = sorted(contents)[:16]
-        message = f"{holder} has no key {source.key}; set spec.backend.caFrom.key to one of {keys}"
+        keys = ", ".join(sorted(contents)[:16])
+        message = f"{holder} has no key {source.key}; set spec.backend.caFrom.key to one of: {keys}"
+        if not contents:
+            message = f"{holder} is empty; check that whatever should put the CA there is running"
         return Trust(fault=Fault("CANotFound", message))
     ca = tls.certificates_in(contents[source.key])
     if problem := ca_problem(ca):
