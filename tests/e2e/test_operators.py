@@ -17,7 +17,7 @@ from tests.support.certificates import identity
 from tests.support.commands import FIXTURES, admin_kubeconfig, definition, run
 from tests.support.manifests import namespace, rule
 from tests.support.proxy import COMMAND
-from tests.support.streams import manifest, served
+from tests.support.streams import binding, manifest, may, pod_of, role, served, workload
 from tests.support.tools import ROOT, tool
 from tests.support.waiting import eventually
 
@@ -186,6 +186,53 @@ def test_helm_installs_upgrades_and_uninstalls_through_the_post_renderer(desk, t
 
     desk.run(uninstall)
     assert (tenant.api.get(f"{tenant.routes}/kiln").status, tenant.api.get(deployment).status) == (404, 404)
+
+
+def warden(home, image):
+    """An operator whose `Fail` webhook reviews every write in every namespace but its own."""
+    hooks, service = served(rule("*/*", "*", "*", "*"), namespace=home)
+    others = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [home]}
+    hooks["webhooks"][0]["namespaceSelector"] = {"matchExpressions": [others]}
+    service["spec"]["ports"] = [{"port": 443}]
+    backend = workload("--config=settings", secrets=["tls"], namespace=home)
+    backend["spec"]["selector"] = {"matchLabels": {"app": "shop"}}
+    pod_of(backend)["containers"][0]["image"] = image
+    rights = [may("create", "leases", "coordination.k8s.io"), may("create", "events configmaps")]
+    account = {"kind": "ServiceAccount", "name": "shop", "namespace": home}
+    return [
+        *(hooks, service, backend, role(*rights), binding("shop", account)),
+        *(manifest("v1", "ConfigMap", each, home, data={"image": image}) for each in ("settings", "notes")),
+        manifest("v1", "ServiceAccount", "shop", home),
+    ]
+
+
+@pytest.mark.parametrize(("version", "program"), [(3, "helm3"), (4, "helm")])
+def test_a_dead_webhook_on_everything_lets_itself_be_repaired_and_uninstalled(desk, tenant, version, program):
+    desk.provide(helm=tool(program))
+    (templates := desk.directory / "chart" / "templates").mkdir(parents=True)
+    shutil.copy(MILL / "chart" / "Chart.yaml", templates.parent)
+    (templates / "all.yaml").write_text(to_yaml(warden(tenant.namespace, "broken")))
+    *preparation, install, uninstall = recipe(f"With Helm {version}")
+    desk.run("".join(preparation) + install)
+    tenant.wait_for("shop")
+    assert tenant.create().status == 500
+
+    operator = tenant.plane.client(token=tenant.plane.token(tenant.namespace, "shop"))
+    leases, lease = tenant.path("leases", "coordination.k8s.io/v1"), {"metadata": {"name": "leader"}}
+    event = {"metadata": {"generateName": "a"}, "involvedObject": {"namespace": tenant.namespace}}
+    assert tenant.api.post(leases, lease).status == 500
+    operator.post(leases, lease).ok()
+    operator.post(tenant.path("events"), event).ok()
+    assert operator.post(tenant.path("configmaps"), lease).status == 500
+
+    (templates / "all.yaml").write_text(to_yaml(warden(tenant.namespace, "good")))
+    desk.run(install)
+    assert '"image":"good"' in tenant.api.get(tenant.path("deployments/shop", "apps/v1")).text
+
+    desk.run(uninstall)
+    kinds = "deployments,services,serviceaccounts,configmaps,secrets,roles,webhookroutes"
+    left = tenant.plane.kubectl("get", kinds, "-n", tenant.namespace, "-o", "name").stdout.split()
+    assert set(left) - {"secret/webhook-proxy-backend"} == {"service/backend"}
 
 
 def test_kustomize_runs_the_rewrite_as_a_transformer(desk, tenant):

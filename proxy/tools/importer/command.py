@@ -79,7 +79,7 @@ def print_objects(objects: list[dict[str, Any]]) -> None:
 
 def print_notes(notes: Iterable[Note]) -> None:
     for note in in_order(notes):
-        print(one_line(note), file=sys.stderr)
+        print(*note.lines(), sep="\n", file=sys.stderr)
 
 
 def require_room(imported: Imported, destination: Destination, catalog: Catalog) -> None:

@@ -16,7 +16,7 @@ from proxy.routing.route import CONVERSION, CASource, Hook, Issuer
 from proxy.routing.selectors import Selector, selects, spelled, terms_of
 from proxy.tools.importer.backends import CA, Backend, service_of
 from proxy.tools.importer.notes import Note, NotImportableError, listing
-from proxy.tools.importer.routes import Translation, ca_role_manifests, pack, route_manifest
+from proxy.tools.importer.routes import Translation, ca_role_manifests, pack, packed_manifest, route_manifest
 from proxy.tools.importer.rules import Catalog, Narrowing, overlap
 from proxy.tools.importer.webhooks import Native
 from proxy.validation.documents import read_route
@@ -58,20 +58,14 @@ def import_webhooks(
     translations = _without_rivals(translations, destination.namespace, notes)
 
     namespace = destination.namespace
-    routes = [
-        route_manifest(name, namespace, route[0].backend, [(each.hook.type, each.fields) for each in route])
-        for name, route in pack(translations, catalog).items()
-    ]
-    sources = [
-        translation.backend.ca for translation in translations if isinstance(translation.backend.ca, CASource)
-    ]
+    routes = [packed_manifest(name, namespace, route) for name, route in pack(translations, catalog).items()]
     notes += dict.fromkeys(note for translation in translations for note in translation.notes)
     if unknown := listing(name for translation in translations for name in translation.unknown):
         advice = (
             "kept, but not known to exist and be namespaced; add their CRDs to the input, or --kubeconfig"
         )
         notes.append(Note("check", unknown, advice))
-    ca_roles = ca_role_manifests(sources, namespace, destination.proxy_namespace)
+    ca_roles = ca_role_manifests(translations, namespace, destination.proxy_namespace)
     return Imported(ca_roles, routes, notes, len(natives), translations)
 
 

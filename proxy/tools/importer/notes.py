@@ -1,7 +1,12 @@
 """What an import tells the tenant."""
 
+import textwrap
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
+
+from proxy.model.messages import one_line
+
+_WIDTH = 400  # Enough for any sentence. Only a list of names is longer.
 
 Level = Literal["dropped", "changed", "check"]
 
@@ -13,6 +18,12 @@ class Note(NamedTuple):
 
     def __str__(self) -> str:
         return ": ".join(self)
+
+    def lines(self) -> list[str]:
+        """Each starts with the level, so that `grep` finds all of a long note."""
+        return textwrap.wrap(
+            one_line(self), _WIDTH, subsequent_indent=f"{self.level}: ... ", break_on_hyphens=False
+        )
 
 
 class NotImportableError(Exception):

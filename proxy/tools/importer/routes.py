@@ -1,6 +1,8 @@
 """Packing webhooks into routes, and writing the manifests."""
 
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, pairwise
 from typing import Any
@@ -16,6 +18,7 @@ from proxy.tools.importer.webhooks import Native
 from proxy.validation.rights import TooManyRightsError, rights_of
 
 _MAX_PER_LIST = 64  # As the schema allows.
+_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -33,7 +36,7 @@ class Translation:
 
 
 def pack(translations: list[Translation], catalog: Catalog) -> dict[str, list[Translation]]:
-    """Each backend gets one route, or more if a limit or the order of the mutators requires it."""
+    """Each backend gets one route, or more if a limit, the mutators' order or a label requires it."""
     routes: list[list[Translation]] = []
     for translation in sorted(translations, key=lambda each: each.hook.type != MUTATING):
         candidates = routes[-1:] if translation.hook.type == MUTATING else routes
@@ -53,6 +56,8 @@ def _fits(translation: Translation, route: list[Translation], catalog: Catalog) 
         or sum(h.type == translation.hook.type for h in hooks) > _MAX_PER_LIST
     ):
         return False
+    if translation.hook.type != CONVERSION and _disagrees(translation.native, route):
+        return False
     # A route with a converter is not Ready until the administrator opts in, which an install must not await.
     if catalog.for_tenant and (translation.hook.type == CONVERSION) != (hooks[0].type == CONVERSION):
         return False
@@ -61,6 +66,29 @@ def _fits(translation: Translation, route: list[Translation], catalog: Catalog) 
     except TooManyRightsError:
         return False
     return True
+
+
+def _disagrees(native: Native, route: list[Translation]) -> bool:
+    """Whether it gives a label or an annotation another value. Tools select and order objects by those."""
+    taken = inherited(each.native.metadata for each in route)
+    return any(
+        taken.get(field_, {}).get(key, value) != value
+        for field_, pairs in native.metadata.items()
+        for key, value in pairs.items()
+    )
+
+
+def inherited(origins: Iterable[dict[str, Any]]) -> dict[str, Any]:
+    """The labels and annotations of all this metadata. The first value counts, and the earliest sync wave."""
+    merged: dict[str, dict[str, Any]] = {}
+    for origin in origins:
+        for field_ in ("labels", "annotations"):
+            for key, value in origin.get(field_, {}).items():
+                known = merged.setdefault(field_, {}).setdefault(key, value)
+                if key == _SYNC_WAVE:
+                    with suppress(TypeError, ValueError):
+                        merged[field_][key] = min(known, value, key=int)
+    return merged
 
 
 def _names(routes: list[list[Translation]], catalog: Catalog) -> list[str]:
@@ -106,12 +134,26 @@ def route_manifest(
     return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
 
 
-def ca_role_manifests(sources: list[CASource], namespace: str, proxy_namespace: str) -> list[dict[str, Any]]:
+def packed_manifest(name: str, namespace: str, route: list[Translation]) -> dict[str, Any]:
+    manifest = route_manifest(
+        name, namespace, route[0].backend, [(each.hook.type, each.fields) for each in route]
+    )
+    manifest["metadata"] |= inherited(each.native.metadata for each in route)
+    return manifest
+
+
+def ca_role_manifests(
+    translations: list[Translation], namespace: str, proxy_namespace: str
+) -> list[dict[str, Any]]:
     """A Role and a RoleBinding for each object, named after it, so that two imports never undo each other."""
+    readers: dict[tuple[str, str], list[Native]] = {}
+    for each in translations:
+        if isinstance(source := each.backend.ca, CASource):
+            readers.setdefault((source.kind.lower(), source.name), []).append(each.native)
     manifests: list[dict[str, Any]] = []
-    for kind, name in dict.fromkeys((source.kind.lower(), source.name) for source in sources):
+    for (kind, name), natives in readers.items():
         role = f"{names.PROXY}-{kind}-{name}"
-        metadata = {"name": role, "namespace": namespace}
+        metadata = {"name": role, "namespace": namespace, **inherited(each.metadata for each in natives)}
         rule = {"apiGroups": [""], "resources": [f"{kind}s"], "resourceNames": [name], "verbs": ["get"]}
         proxy = {"kind": "ServiceAccount", "name": names.PROXY, "namespace": proxy_namespace}
         manifests += [role_manifest(metadata, [rule]), binding_manifest(metadata, "Role", role, [proxy])]

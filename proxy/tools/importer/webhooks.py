@@ -12,6 +12,16 @@ from proxy.routing.route import CONVERSION, MUTATING, VALIDATING
 from proxy.tools.importer.notes import Note
 
 _TYPES = {"MutatingWebhookConfiguration": MUTATING, "ValidatingWebhookConfiguration": VALIDATING}
+# What Helm and kustomize write on the objects that they pass through a step.
+BOOKKEEPING = (
+    "helm.sh/hook",
+    "postrenderer.helm.sh/",
+    "config.kubernetes.io/",
+    "config.k8s.io/",
+    "internal.config.k",
+    "kustomize.config.k8s.io/",
+)
+CA_INJECTION = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
 
 # A route has v1's defaults, so these must be spelled out.
 _V1BETA1_DEFAULTS = {
@@ -21,6 +31,15 @@ _V1BETA1_DEFAULTS = {
     "sideEffects": "Unknown",
     "admissionReviewVersions": ["v1beta1"],
 }
+
+# Annotations that are about the configuration as such, or about the step of a tool that has it in hand.
+_NOT_INHERITED = (
+    *BOOKKEEPING,
+    *CA_INJECTION,
+    "argocd.argoproj.io/tracking-id",
+    "kubectl.kubernetes.io/last-applied-configuration",
+    "meta.helm.sh/",
+)
 
 
 class ServiceReference(Struct):
@@ -85,6 +104,13 @@ class Native:
     client: ClientConfig
     rules: list[NativeRule] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)  # Every other field, as written.
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """What its route inherits. A CRD's annotations, such as its early sync wave, do not suit a route."""
+        own = self.document.without_annotations(*_NOT_INHERITED)
+        keys = ("labels",) if self.type == CONVERSION else ("labels", "annotations")
+        return {key: own.at(dict, "metadata", key) for key in keys}
 
     def __str__(self) -> str:
         if self.type == CONVERSION:

@@ -8,7 +8,7 @@ import pytest
 from proxy.controllers.conversion.crds import PREVIOUS
 from proxy.manifests.yaml_syntax import to_yaml
 from proxy.model.configuration import client_config
-from tests.support.commands import FIXTURES, configuration, definition, run
+from tests.support.commands import FIXTURES, configuration, definition, native, run
 from tests.support.manifests import rule
 from tests.support.proxy import COMMAND
 from tests.support.streams import (
@@ -308,3 +308,100 @@ def test_kinds_of_kubernetes_1_37_are_known_with_no_cluster():
     split = Split(bundle, migration, manifest("certificates.k8s.io/v1", "PodCertificateRequest", "c"))
     assert split.notes("dropped").count("it is cluster-scoped") == 2
     assert (split.tenant, names_in(split.admin)) == ([], ["PodCertificateRequest c"])
+
+
+WAVE = "argocd.argoproj.io/sync-wave"
+
+
+def test_a_route_and_its_roles_keep_the_configurations_labels_and_annotations():
+    obsolete = ("cert-manager.io/inject-ca-from", "helm.sh/hook", "argocd.argoproj.io/tracking-id")
+    hooks, service = served(annotations={WAVE: "5", **dict.fromkeys(obsolete, "a")})
+    hooks["metadata"]["labels"] = {"app": "shop"}
+    for flags in (["--rewrite"], []):
+        made = run("import", "-n", "team-a", *flags, stdin=[hooks, service]).objects[-3:]
+        assert [each["kind"] for each in made] == ["Role", "RoleBinding", "WebhookRoute"]
+        for metadata in (each["metadata"] for each in made):
+            assert (metadata["labels"], metadata["annotations"]) == ({"app": "shop"}, {WAVE: "5"})
+
+
+def test_configurations_share_a_route_unless_they_disagree_and_a_shared_role_takes_the_first_wave():
+    stream = [
+        configuration(native(f"{name}.example"), name=name, labels={name: "x"}, annotations={WAVE: wave})
+        for name, wave in (("a", "10"), ("b", "10"), ("c", "9"))
+    ]
+    assert [
+        (e["kind"], [*e["metadata"]["labels"]], e["metadata"]["annotations"][WAVE])
+        for e in Split(*stream).tenant
+    ] == [
+        ("Role", ["a", "b", "c"], "9"),
+        ("RoleBinding", ["a", "b", "c"], "9"),
+        ("WebhookRoute", ["a", "b"], "10"),
+        ("WebhookRoute", ["c"], "9"),
+    ]
+
+
+def test_a_converters_route_takes_the_labels_of_its_crd_and_not_the_annotations():
+    crd = definition("orders.shop.example")
+    crd["metadata"] |= {"labels": {"app": "shop"}, "annotations": {"helm.sh/resource-policy": "keep"}}
+    crd["spec"]["conversion"] = {
+        "strategy": "Webhook",
+        "webhook": {"clientConfig": {"service": {"name": "a"}}},
+    }
+    metadata = Split(crd).one("WebhookRoute")["metadata"]
+    assert (metadata["labels"], metadata.get("annotations")) == ({"app": "shop"}, None)
+
+
+@pytest.mark.parametrize(
+    ("argument", "variable", "is_told"),
+    [
+        ("", "WATCH_NAMESPACE", True),
+        ("--namespace=$(POD_NAMESPACE)", "POD_NAMESPACE", True),
+        ("-kubernetes.namespace=team-a", "POD_NAMESPACE", True),
+        ("", "POD_NAMESPACE", False),
+        ("-leader-election.namespace=team-a", "POD_NAMESPACE", False),
+        ("--namespace=$(OTHER)", "POD_NAMESPACE", False),
+    ],
+)
+def test_an_operator_that_watches_its_own_namespace_is_not_asked_to(argument, variable, is_told):
+    operator, source = workload(argument), {"fieldRef": {"fieldPath": "metadata.namespace"}}
+    pod_of(operator)["containers"][0]["env"] = [{"name": variable, "valueFrom": source}]
+    notes = Split(operator, role(may("list", "pods")), binding()).notes("check")
+    assert ("watch only" not in notes) == is_told
+
+
+def test_no_note_asks_for_a_flag_that_was_passed():
+    patch = may("update", "validatingwebhookconfigurations", "admissionregistration.k8s.io")
+    stream = [*served(), workload(secrets=["tls"]), role(patch), binding()]
+    stream.append(manifest("cert-manager.io/v1", "Certificate", "ui"))
+    assert Split(*stream).notes("check").count("--issue-certificate") == 3
+    assert "--issue-certificate" not in Split(*stream, flags=["--issue-certificate"]).result.err
+
+
+def callers_from(namespace):
+    return {"from": [{"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": namespace}}}]}
+
+
+@pytest.mark.parametrize(
+    ("specs", "is_noted"),
+    [
+        ([{"ingress": [callers_from("kube-system")]}], True),
+        ([{"ingress": [callers_from("webhook-proxy")]}], False),
+        ([{"ingress": []}, {"ingress": [callers_from("webhook-proxy")]}], False),
+        ([{"ingress": [{}]}], False),
+        ([{"ingress": [{"ports": [{"port": 443}]}]}], False),
+        ([{"ingress": [{"ports": [{"port": 8080}]}]}], True),
+        ([{"ingress": [], "podSelector": {"matchLabels": {"app": "other"}}}], False),
+    ],
+)
+def test_a_network_policy_has_a_note_until_the_proxy_is_let_in(specs, is_noted):
+    policies = [
+        manifest("networking.k8s.io/v1", "NetworkPolicy", f"p{n}", spec=e) for n, e in enumerate(specs)
+    ]
+    assert ("let them in" in Split(*served(), workload(), *policies).notes("check")) == is_noted
+
+
+def test_a_long_note_goes_on_in_further_lines_and_loses_nothing():
+    urls = [f"/path-{number}/" for number in range(300)]
+    split = Split(role({"nonResourceURLs": urls, "verbs": ["get"]}), binding(), workload())
+    assert max(map(len, split.result.err.splitlines())) <= 400
+    assert [each for each in urls if each not in split.notes("dropped")] == []

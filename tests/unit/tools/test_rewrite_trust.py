@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.certificates import identity
+from tests.support.commands import run
 from tests.support.streams import (
     HOME,
     Split,
@@ -125,3 +126,75 @@ def test_an_issued_certificate_replaces_only_the_chain_that_made_the_old_one():
     assert names_in(Split(*stream, flags=flags).tenant, "Certificate", "Issuer") == []
     shared = Split(*stream, certificate("ui", "ui", "self"), flags=flags)
     assert names_in(shared.tenant, "Certificate", "Issuer") == ["Issuer self", "Certificate ui"]
+
+
+def with_mount(**fields):
+    backend = workload(secrets=["tls"])
+    pod_of(backend)["containers"][0]["volumeMounts"][0] |= fields
+    return backend
+
+
+@pytest.mark.parametrize(
+    "stream",
+    [
+        [workload(env={"KEY_STORE": "/tls/keystore.p12"}, secrets=["tls"])],
+        [workload(env={"JAVA_OPTS": "-Dstore=file:/tls/server.jks -Xmx1g"}, secrets=["tls"])],
+        [with_mount(subPath="server.pfx")],
+        [workload(secrets=["tls"]), manifest("v1", "ConfigMap", "a", data={"a": "store=/tls/keystore\n"})],
+        [workload(secrets=["tls"]), manifest("v1", "Secret", "tls", data={"keystore.p12": ""})],
+        [
+            workload(secrets=["tls"]),
+            manifest(
+                "cert-manager.io/v1", "Certificate", "a", spec={"secretName": "tls", "keystores": {"jks": {}}}
+            ),
+        ],
+    ],
+)
+def test_a_backend_that_reads_a_keystore_is_never_given_pem(stream):
+    refused = run("import", "-n", "team-a", "--rewrite", "--issue-certificate", stdin=[*served(), *stream])
+    assert (refused.status, refused.out) == (1, "")
+    assert "Service shop read a keystore from Secret tls" in refused.err
+    assert mounted(Split(*served(), *stream)) == [{"secretName": "tls"}]
+
+
+def test_an_issued_certificate_replaces_a_charts_own_so_that_every_render_is_the_same():
+    def rendered(random, backend=None):
+        own = manifest(
+            "v1", "Secret", "tls", data={"cert.pem": random, "key.pem": "k", "ca.pem": f"ca{random}"}
+        )
+        authority = manifest("v1", "Secret", "root", data={"tls.crt": f"ca{random}"})
+        stream = [
+            *served(),
+            backend or workload(secrets=["tls"]),
+            own,
+            authority,
+            manifest("v1", "Secret", "db"),
+        ]
+        return Split(*stream, flags=["--issue-certificate"])
+
+    split, reader = rendered("a"), workload(secrets=["tls"])
+    assert (split.tenant, names_in(split.tenant, "Secret")) == (rendered("b").tenant, ["Secret db"])
+    files = {each["path"]: each["key"] for each in mounted(split)[0]["items"]}
+    assert files.items() >= {"cert.pem": "tls.crt", "key.pem": "tls.key", "ca.pem": "ca.crt"}.items()
+    pod_of(reader)["containers"][0]["envFrom"] = [{"secretRef": {"name": "tls"}}]
+    assert "Secret tls" in names_in(rendered("a", reader).tenant)
+
+
+@pytest.mark.parametrize("secrets", [["tls"], ["tls", "metrics-cert"]])
+def test_an_issued_certificate_serves_the_metrics_too_so_that_cert_manager_is_not_needed(secrets):
+    chain = [
+        certificate("serving", "tls", "self"),
+        certificate("metrics", "metrics-cert", "self"),
+        issuer("self"),
+    ]
+    scraping = {"endpoints": [{"tlsConfig": {"ca": {"secret": {"name": "metrics-cert", "key": "ca.crt"}}}}]}
+    monitor = manifest("monitoring.coreos.com/v1", "ServiceMonitor", "shop", spec=scraping)
+    stream = [*served(annotations=INJECTED), workload(secrets=secrets), *chain]
+    assert "cert-manager" not in Split(*stream, flags=["--issue-certificate"]).result.out
+    if len(secrets) == 2:
+        split = Split(*stream, monitor, flags=["--issue-certificate"])
+        assert mounted(split) == [ISSUED, ISSUED]
+        assert split.one("ServiceMonitor")["spec"]["endpoints"][0]["tlsConfig"] == {
+            "ca": {"secret": {"name": "webhook-proxy-backend", "key": "ca.crt"}},
+            "serverName": "shop.team-a.svc",
+        }

@@ -1,20 +1,25 @@
 """What the rewritten operator will run into, and no edit of its manifests can be sure to prevent."""
 
-import re
 from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pydantic import ValidationError
 
 from proxy.manifests.documents import Document
 from proxy.model.discovery import Discovery, qualified
+from proxy.model.names import NAME_LABEL
+from proxy.model.webhook import LabelSelector
+from proxy.routing.route import ISSUED
 from proxy.routing.rules import split
+from proxy.routing.selectors import selects, terms_of
 from proxy.tools.importer.admin import is_custom
-from proxy.tools.importer.backends import CERT_MANAGER
+from proxy.tools.importer.backends import CERT_MANAGER, Backend
 from proxy.tools.importer.importer import Destination
 from proxy.tools.importer.notes import Note, listing
 from proxy.tools.importer.rewrite.permissions import WEBHOOK_CONFIGURATIONS, Access
 from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, workloads_in
 from proxy.tools.importer.routes import Translation
 
-_WATCH_SETTING = re.compile(r"watch.*namespace|^-+namespaces?$|namespaces?.to.watch", re.IGNORECASE)
 # These must be written before a backend can answer. Pods are missing, since self-recovery admits them.
 _NEEDED_TO_START = {
     ("", "secrets"),
@@ -32,25 +37,68 @@ def advice(
 ) -> Iterator[Note]:
     for workload in workloads_in(documents):
         if workload.account in access and not certgen_secret(workload):
-            for message in _for_workload(workload, access[workload.account], destination.namespace):
+            for message in _for_workload(workload, access[workload.account], destination):
                 yield Note("check", str(workload), message)
-    for each in documents:
-        restricts = "ingress" in each.at(dict, "spec") or "Ingress" in each.at(list, "spec", "policyTypes")
-        if translations and restricts and each.is_kind("networking.k8s.io", "NetworkPolicy"):
+    for backend in dict.fromkeys(each.backend for each in translations):
+        for policy in _shutting_out(destination.proxy_namespace, backend, documents):
             message = f"webhook calls now come from namespace {destination.proxy_namespace}; let them in"
-            yield Note("check", each.subject, message)
+            yield Note("check", policy.subject, message)
     for translation in translations:
         for message in _for_webhook(translation, documents, access):
             yield Note("check", str(translation.native), message)
 
 
-def unknown_kinds(documents: list[Document], discovery: Discovery) -> Iterator[Note]:
+def unknown_kinds(
+    documents: list[Document], discovery: Discovery, destination: Destination
+) -> Iterator[Note]:
     known = {(each.group, each.kind) for each in discovery.served}
     for each in documents:
         if is_custom(each.group) and (each.group, each.kind) not in known:
-            way_out = "--issue-certificate" if each.group == CERT_MANAGER else "--kubeconfig"
+            could_issue = each.group == CERT_MANAGER and destination.ca is not ISSUED
+            way_out = "--issue-certificate" if could_issue else "--kubeconfig"
             message = f"the cluster must serve this kind; if it does not, pass {way_out}"
             yield Note("check", f"{each.kind}.{each.group}", message)
+
+
+def _shutting_out(caller: str, backend: Backend, documents: list[Document]) -> Iterator[Document]:
+    """The NetworkPolicies that isolate the backend's Pods, unless one of them admits this namespace."""
+    ports: set[int | str] = {backend.port}
+    for service in (
+        each for each in documents if each.is_kind("", "Service") and each.name == backend.service
+    ):
+        for port in service.at(list, "spec", "ports"):
+            match port:
+                case {"port": backend.port, "targetPort": int(target) | str(target)}:
+                    ports = {target}
+    for labels in [each.labels for each in behind(backend.service, documents)] or [{}]:
+        isolating = [
+            each
+            for each in documents
+            if each.is_kind("networking.k8s.io", "NetworkPolicy")
+            and ("ingress" in each.at(dict, "spec") or "Ingress" in each.at(list, "spec", "policyTypes"))
+            and _selects(each.at(dict, "spec", "podSelector"), labels)
+        ]
+        if not any(
+            _admits(rule, caller, ports) for each in isolating for rule in each.at(list, "spec", "ingress")
+        ):
+            yield from isolating
+
+
+def _admits(rule: Any, namespace: str, ports: set[Any]) -> bool:
+    try:
+        return any(
+            _selects(peer.get("namespaceSelector"), {NAME_LABEL: namespace})
+            for peer in rule.get("from") or [{"namespaceSelector": {}}]
+        ) and any(each.get("port") in {None, *ports} for each in rule.get("ports") or [{}])
+    except (AttributeError, TypeError):
+        return False  # The API server will say what is wrong with it.
+
+
+def _selects(selector: Any, labels: Mapping[str, str]) -> bool:
+    try:
+        return selects(terms_of(LabelSelector.model_validate(selector)), labels)
+    except ValidationError:
+        return False
 
 
 def _for_webhook(
@@ -67,17 +115,19 @@ def _for_webhook(
             yield "it has no path; if the operator fills that in as it runs, set it in the route"
 
 
-def _for_workload(workload: Workload, access: Access, namespace: str) -> Iterator[str]:
+def _for_workload(workload: Workload, access: Access, destination: Destination) -> Iterator[str]:
     watches = any(each.verb in ("list", "watch") for each in access.kept | access.lost)
-    settings = {name: value for name, value in workload.settings.items() if _WATCH_SETTING.search(name)}
-    if access.was_cluster_wide and (watches or not access.kept) and namespace not in settings.values():
+    namespace, settings = destination.namespace, workload.watch_settings
+    if access.was_cluster_wide and (watches or not access.kept) and not workload.watches_only(namespace):
         how = f"with {listing(settings)}" if settings else "often with WATCH_NAMESPACE or --namespace"
         yield f"tell it to watch only namespace {namespace}, {how}; its cluster-wide lists will be refused"
     if access.managed_webhooks:
-        yield (
-            "it patches its own webhook configuration, and will not find it; switch that off, "
-            "and pass --issue-certificate if it then no longer makes a certificate"
+        then = (
+            ""
+            if destination.ca
+            else ", and pass --issue-certificate if it then no longer makes a certificate"
         )
+        yield f"it patches its own webhook configuration, and will not find it; switch that off{then}"
     others = (each for each in access.lost if split(each.resource)[0] not in WEBHOOK_CONFIGURATIONS)
     if lost := {qualified(each.group, split(each.resource)[0]) for each in others}:
         yield f"it loses its rights on these, so switch off what needs them: {listing(lost)}"

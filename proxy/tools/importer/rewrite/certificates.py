@@ -4,15 +4,17 @@ Where the proxy is to issue it, the Pods mount the proxy's Secret, and whatever 
 """
 
 import copy
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from proxy.manifests.documents import Document
 from proxy.model import names
+from proxy.model.messages import CommandError
 from proxy.routing.route import ISSUED, CASource
 from proxy.tools.importer.backends import CA, CERT_MANAGER, Authorities, annotated, ca_key
-from proxy.tools.importer.notes import Note
+from proxy.tools.importer.notes import Note, listing
 from proxy.tools.importer.rewrite.permissions import Access
 from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, is_workload, workloads_in
 from proxy.tools.importer.webhooks import Native
@@ -23,6 +25,9 @@ _KEYS = ("tls.crt", "tls.key", "ca.crt")
 _CERTIFICATE = re.compile("cert|tls|ssl|webhook|admission")
 _FOR_WEBHOOKS = re.compile("webhook|admission|serving")
 _FOR_OTHERS = re.compile(r"metrics|client|\bca(certs?)?\b")
+_KEYSTORE = re.compile(
+    r"\.(p12|pfx|pkcs12|jks|jceks|bcfks|der)$|(key|trust).?store(?!.*\.(pem|crt|key)$)", re.IGNORECASE
+)
 
 
 class CAFinder:
@@ -40,9 +45,10 @@ class CAFinder:
         """The CA, and what the tenant should check about it."""
         backends = list(behind(service, self._documents))
         mounted = serving_secret(backends)
+        replaceable = mounted and not _keystores(mounted, self._documents)
         stated, doubt = self._authorities.stated(webhook, service) or (None, None)
         if isinstance(stated, str) and self._moved:
-            if mounted:
+            if replaceable:
                 return ISSUED, "its certificate was made for another namespace, so the proxy issues one"
             return stated, "its certificate was made for another namespace; render the stream for this one"
         if stated:
@@ -57,7 +63,7 @@ class CAFinder:
                 source,
                 f"the operator seems to make its own certificate, in {named} ({evidence}); {_CHECK}",
             )
-        if mounted:
+        if replaceable:
             return ISSUED, f"nothing in the input makes Secret {mounted}, so the proxy issues its certificate"
         return self._authorities.find(webhook, service)
 
@@ -135,26 +141,118 @@ def serving_secret(backends: Iterable[Workload]) -> str | None:
     return min(ranked)[-1] if ranked else None
 
 
+def certificate_secrets(backends: list[Workload]) -> set[str]:
+    """Where these Pods read or keep their certificate, whether or not the stream makes the Secret."""
+    named = (
+        value for each in backends for key, value in each.settings.items() if _SECRET_SETTING.search(key)
+    )
+    return set(filter(_is_name, (serving_secret(backends) or "", *named)))
+
+
 def with_issued_certificates(
     documents: list[Document], services: set[str], notes: list[Note]
 ) -> list[Document]:
     """The Services' Pods mount the proxy's Secret, and what made their own is gone."""
-    replaced = set()
+    replaced: dict[str, str] = {}  # The Service whose Pods mount each Secret.
     for service in sorted(services):
-        if secret := serving_secret(behind(service, documents)):
-            replaced.add(secret)
-        else:
+        if not (secret := serving_secret(behind(service, documents))):
             message = f"have its Pods serve tls.crt and tls.key of Secret {names.BACKEND_SECRET}"
             notes.append(Note("check", f"Service {service}", message))
-    replaced.discard(names.BACKEND_SECRET)
+        elif stores := _keystores(secret, documents):
+            raise CommandError(
+                f"the Pods of Service {service} read a keystore from Secret {secret} ({listing(stores)}), "
+                "and the proxy issues only PEM files; set them to read PEM, or leave out --issue-certificate"
+            )
+        elif secret != names.BACKEND_SECRET:
+            replaced[secret] = service
     if not replaced:
         return documents
+    replaced = dict(_metrics_secrets(documents, list(replaced.values()))) | replaced
     documents = [
-        _remounted(Workload(each), replaced, notes) if is_workload(each) else each for each in documents
+        _remounted(Workload(each), set(replaced), documents, notes)
+        if is_workload(each)
+        else _rescraped(each, replaced, notes)
+        for each in documents
     ]
     makers = _with_their_issuers([each for each in documents if _secret_made_by(each) in replaced], documents)
-    notes += (Note("dropped", each.subject, "the proxy issues the webhook's certificate") for each in makers)
+    makers += _unused_secrets(set(replaced), [each for each in documents if each not in makers])
+    notes += (Note("dropped", each.subject, "the proxy issues the backend's certificate") for each in makers)
     return [each for each in documents if each not in makers]
+
+
+def _metrics_secrets(documents: list[Document], services: list[str]) -> Iterator[tuple[str, str]]:
+    """kubebuilder's scaffold has a second Certificate, for metrics, which alone would need cert-manager."""
+    served = {each.document.subject: name for name in services for each in behind(name, documents)}
+    for each in documents:
+        secret = each.at(str, "spec", "secretName")
+        if each.is_kind(CERT_MANAGER, "Certificate") and "metrics" in each.name + secret:
+            users = [served.get(str(pods)) for pods in workloads_in(documents) if secret in pods.mentions]
+            if all(users) and not _keystores(secret, documents):
+                yield secret, next(filter(None, users), services[0])
+
+
+def _rescraped(monitor: Document, replaced: Mapping[str, str], notes: list[Note]) -> Document:
+    """A ServiceMonitor that trusted a replaced Secret trusts the proxy's, under the webhook's host name."""
+    if not monitor.is_kind("monitoring.coreos.com", "ServiceMonitor"):
+        return monitor
+    endpoints = copy.deepcopy(monitor.at(list, "spec", "endpoints"))
+    for endpoint in endpoints:
+        match endpoint:
+            case {"tlsConfig": {"ca": {"secret": {"name": str(secret)}}}} if secret in replaced:
+                endpoint["tlsConfig"] = {
+                    "ca": {"secret": {"name": names.BACKEND_SECRET, "key": "ca.crt"}},
+                    "serverName": f"{replaced[secret]}.{monitor.namespace}.svc",
+                }
+                notes.append(
+                    Note("changed", monitor.subject, f"it trusts Secret {names.BACKEND_SECRET}, not {secret}")
+                )
+    return monitor.with_value(endpoints, "spec", "endpoints") if endpoints else monitor
+
+
+def _unused_secrets(replaced: set[str], documents: list[Document]) -> list[Document]:
+    """The stream's own copies of these Secrets, and of their CA. A chart makes them anew with each render."""
+    secrets = [each for each in documents if each.is_kind("", "Secret")]
+    values = [value for each in secrets if each.name in replaced for value in _data(each).values() if value]
+    return [
+        each
+        for each in secrets
+        if (each.name in replaced or any(value in values for value in _data(each).values()))
+        and not any(_uses_secret(other.body.get("spec"), each.name) for other in documents)
+    ]
+
+
+def _uses_secret(value: Any, name: str, key: str = "") -> bool:
+    """Whether a field or a setting below names the Secret. A Service or a volume may share its name."""
+    if isinstance(value, dict):
+        if "value" in value:
+            return _uses_secret(value["value"], name, f"{key} {value.get('name')}")
+        return any(_uses_secret(item, name, f"{key} {field}") for field, item in value.items())
+    if isinstance(value, list):
+        return any(_uses_secret(item, name, key) for item in value)
+    setting, _, last = str(value).rpartition("=")
+    return last == name and "secret" in f"{key} {setting}".lower()
+
+
+def _data(secret: Document) -> dict[str, Any]:
+    return secret.at(dict, "data") | secret.at(dict, "stringData")
+
+
+def _keystores(secret: str, documents: list[Document]) -> set[str]:
+    """The files of a Secret that are not PEM, as far as the stream shows."""
+    files = {
+        f"keystore.{kind}"
+        for each in documents
+        if _secret_made_by(each) == secret
+        for kind, options in each.at(dict, "spec", "keystores").items()
+        if isinstance(options, dict) and options.get("create", True)
+    }
+    for workload in workloads_in(documents):
+        for volume in workload.spec.volumes or ():
+            for source, field in _secret_sources(volume):
+                if source[field] == secret:
+                    files |= _files_read(workload, volume.get("name"), secret, documents)
+                    files.update(re.findall(r"[-.\w]+", json.dumps(source.get("items"), default=str)))
+    return set(filter(_KEYSTORE.search, files))
 
 
 def _with_their_issuers(makers: list[Document], documents: list[Document]) -> list[Document]:
@@ -200,25 +298,37 @@ def _secret_sources(volume: dict[str, Any]) -> Iterator[tuple[dict[str, Any], st
                         yield source, "name"
 
 
-def _remounted(workload: Workload, secrets: set[str], notes: list[Note]) -> Document:
+def _remounted(
+    workload: Workload, secrets: set[str], documents: list[Document], notes: list[Note]
+) -> Document:
     volumes, replaced = copy.deepcopy(workload.spec.volumes or []), []
     for volume in volumes:
         for source, field in _secret_sources(volume):
             if source[field] in secrets:
                 replaced.append(source[field])
+                files = _files_read(workload, volume.get("name"), source[field], documents)
                 source[field] = names.BACKEND_SECRET
                 source.pop("optional", None)  # The Pod must wait for it.
-                if items := _items(source.get("items"), _files_read(workload, volume.get("name"))):
+                if items := _items(source.get("items"), files):
                     source["items"] = items
     for secret in replaced:
         notes.append(Note("changed", str(workload), f"it mounts Secret {names.BACKEND_SECRET}, not {secret}"))
     return workload.with_spec("volumes", volumes) if replaced else workload.document
 
 
-def _files_read(workload: Workload, volume: object) -> set[str]:
-    """The files in a volume that flags and variables name."""
-    paths = (value.rpartition("/") for value in workload.settings.values())
-    return {file for directory, _, file in paths if file and directory in workload.mount_paths(volume)}
+def _files_read(workload: Workload, volume: object, secret: str, documents: list[Document]) -> set[str]:
+    """The files of a Secret's volume that the stream names in keys, mounts, settings or ConfigMaps."""
+    configs = (value for each in documents if each.is_kind("", "ConfigMap") for value in _data(each).values())
+    text = "\n".join(map(str, (*workload.words, *workload.settings.values(), *configs)))
+    files = {
+        str(key)
+        for each in documents
+        if each.is_kind("", "Secret") and each.name == secret
+        for key in _data(each)
+    }
+    for path in filter(None, workload.mount_paths(volume)):
+        files.update(re.findall(rf"(?<![-.\w]){re.escape(path)}/(\w[-.\w]*)", text))
+    return files.union(workload.sub_paths(volume))
 
 
 def _items(written: Any, files: set[str]) -> list[dict[str, Any]]:

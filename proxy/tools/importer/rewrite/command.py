@@ -151,7 +151,7 @@ def rewrite(
         [*added, *roles.added],
     )
     notes += [*imported.notes, *advice(objects, translations, roles.access, destination)]
-    notes += unknown_kinds(objects, catalog.discovery)
+    notes += unknown_kinds(objects, catalog.discovery, destination)
     if added and not (tenants or aggregate):
         resources = listing(
             qualified(each.group, each.resource) for role in added for each in role.permissions

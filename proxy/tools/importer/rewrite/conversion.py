@@ -16,11 +16,10 @@ from proxy.tools.importer.notes import Note, NotImportableError
 
 # What `release` restores, on a CRD that points at the proxy.
 _PREVIOUS = f"{names.GROUP}/previous-conversion"
-_CA_INJECTION = ("cert-manager.io/inject-", "service.beta.openshift.io/inject-cabundle")
 
 
 def converted_by_proxy(definition: Document, destination: Destination, notes: list[Note]) -> Document:
-    definition = definition.without_annotations(*_CA_INJECTION)
+    definition = definition.without_annotations(*webhooks.CA_INJECTION)
     native = next(iter(webhooks.find([definition], [])), None)
     if native is None:
         return definition

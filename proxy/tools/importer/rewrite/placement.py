@@ -12,16 +12,8 @@ from proxy.tools.importer.notes import Note, listing
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.rewrite.workloads import Workload, is_workload
 from proxy.tools.importer.rules import Catalog
+from proxy.tools.importer.webhooks import BOOKKEEPING
 
-# What Helm and kustomize write on the objects that they pass through a step.
-_BOOKKEEPING = (
-    "helm.sh/hook",
-    "postrenderer.helm.sh/",
-    "config.kubernetes.io/",
-    "config.k8s.io/",
-    "internal.config.k",
-    "kustomize.config.k8s.io/",
-)
 _SET_BY_THE_SERVER = (
     "creationTimestamp",
     "generation",
@@ -63,7 +55,7 @@ class Placement:
         document = document.with_value(kept, "metadata")
         if is_definition(document):
             document = document.with_value(None, "metadata", "namespace")
-            self.definitions.append(document.without_annotations(*_BOOKKEEPING))
+            self.definitions.append(document.without_annotations(*BOOKKEEPING))
         elif document.is_kind("", "Namespace"):
             self._namespace(document)
         elif objection := self._objection(document := self._detached(document)):
@@ -75,13 +67,13 @@ class Placement:
             if is_custom(moved.group) or admin_may("create", moved.group, resource):
                 self.tenant.append(moved)
             else:
-                self.administrator.append(moved.without_annotations(*_BOOKKEEPING))
+                self.administrator.append(moved.without_annotations(*BOOKKEEPING))
                 self._notes.append(Note("changed", moved.subject, "only the administrator can apply it"))
 
     def _namespace(self, document: Document) -> None:
         """A Namespace is dropped. Its labels could exempt the tenant from the cluster's policies."""
         labels = document.at(dict, "metadata", "labels")
-        annotations = document.without_annotations(*_BOOKKEEPING).at(dict, "metadata", "annotations")
+        annotations = document.without_annotations(*BOOKKEEPING).at(dict, "metadata", "annotations")
         written = [
             f"{k}={v}" for k, v in (labels | annotations).items() if not k.startswith("app.kubernetes.io/")
         ]

@@ -1,5 +1,7 @@
 """The objects that run Pods: what their templates show, and which Jobs would fail in a tenant's namespace."""
 
+import json
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import pairwise
@@ -20,16 +22,23 @@ _TEMPLATES = {
     ("batch", "Job"): ("spec", "template"),
     ("batch", "CronJob"): ("spec", "jobTemplate", "spec", "template"),
 }
+_WATCH_SETTING = re.compile(
+    r"watch.*namespace|^-+((k8s|kube|kubernetes)[-._])?namespaces?$|namespaces?.to.watch", re.IGNORECASE
+)
+_MAX_SETTING = 4096
+_VARIABLE = re.compile(r"\$\((\w+)\)")
 
 
-class _Variable(Struct):
+class _Variable(Struct, rename="camel"):
     name: str
     value: Any = None
+    value_from: Any = None
 
 
 class _Mount(Struct, rename="camel"):
     name: str
     mount_path: str = ""
+    sub_path: str | None = None
 
 
 class _Container(Struct, rename="camel"):
@@ -70,21 +79,50 @@ class Workload:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """The values of its flags and variables, by name. A value that is not literal counts as empty."""
-        settings = {
-            variable.name: str(variable.value or "")
-            for each in self._containers
-            for variable in each.env or ()
-        }
+        """The values of its flags and variables, by name. One that only the running Pod knows is empty."""
+        settings: dict[str, str] = {}
+
+        def expanded(text: str) -> str:
+            return _VARIABLE.sub(lambda found: settings.get(found[1]) or found[0], text)
+
+        for variable in (variable for each in self._containers for variable in each.env or ()):
+            match variable.value_from:
+                case {"fieldRef": {"fieldPath": "metadata.namespace"}}:
+                    settings[variable.name] = self.document.namespace
+                case _:
+                    # A value that others repeat would otherwise double with each of them.
+                    settings[variable.name] = expanded(str(variable.value or ""))[:_MAX_SETTING]
         for word, following in pairwise([*self.words, "-"]):
             if word.startswith("-"):
                 flag, equals, value = word.partition("=")
-                settings[flag] = value if equals or following.startswith("-") else following
+                settings[flag] = expanded(value if equals or following.startswith("-") else following)
         return settings
 
+    @property
+    def watch_settings(self) -> dict[str, str]:
+        """Those that seem to say which namespaces it watches."""
+        return {name: value for name, value in self.settings.items() if _WATCH_SETTING.search(name)}
+
+    def watches_only(self, namespace: str) -> bool:
+        return namespace in self.watch_settings.values()
+
     def mount_paths(self, volume: object) -> list[str]:
-        mounts = (mount for each in self._containers for mount in each.volume_mounts or ())
-        return [mount.mount_path.rstrip("/") for mount in mounts if mount.name == volume]
+        return [mount.mount_path.rstrip("/") for mount in self._mounts(volume)]
+
+    def sub_paths(self, volume: object) -> list[str]:
+        return [mount.sub_path for mount in self._mounts(volume) if mount.sub_path]
+
+    def _mounts(self, volume: object) -> list[_Mount]:
+        return [
+            mount for each in self._containers for mount in each.volume_mounts or () if mount.name == volume
+        ]
+
+    @cached_property
+    def mentions(self) -> set[str]:
+        """All that could be the name of an object in its Pods' spec."""
+        return set(
+            re.findall(r"[-.\w]+", json.dumps(self.document.at(dict, *self._path, "spec"), default=str))
+        )
 
     def with_spec(self, key: str, value: Any) -> Document:
         """With one field of the Pod's spec replaced."""
