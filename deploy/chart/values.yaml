@@ -85,6 +85,9 @@ certificates:
 # webhook-proxy-backend, in every namespace.
 backendCertificates:
   enabled: true
+  # Added to those Secrets, as for tools that copy Secrets between namespaces.
+  labels: {}
+  annotations: {}
 
 # Calls from tenants' Pods are refused. These are always served: addresses, CIDRs, and namespaces or patterns
 # of them, such as [10.0.0.0/28, tunnel-system].

@@ -18,7 +18,8 @@ from proxy.certs.tls import CertificateError, KeyPair, client_context, server_co
 CLOCK_SKEW = timedelta(minutes=5)
 
 
-def issue_ca(name: str, now: datetime, lifetime: timedelta) -> KeyPair:
+def issue_ca(name: str, now: datetime, lifetime: timedelta, since: datetime | None = None) -> KeyPair:
+    """`since` is a moment that has surely passed. It is valid from then, even if `now` is too late."""
     key = ec.generate_private_key(ec.SECP256R1())
     usage = x509.KeyUsage(
         digital_signature=True,
@@ -32,7 +33,7 @@ def issue_ca(name: str, now: datetime, lifetime: timedelta) -> KeyPair:
         decipher_only=False,
     )
     builder = (
-        _builder(name, key, now, now + lifetime)
+        _builder(name, key, min(now, since or now), now + lifetime)
         .issuer_name(_subject(name))
         .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
         .add_extension(usage, critical=True)
@@ -40,7 +41,9 @@ def issue_ca(name: str, now: datetime, lifetime: timedelta) -> KeyPair:
     return _pair(builder.sign(key, hashes.SHA256()), key)
 
 
-def issue_leaf(ca: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta) -> KeyPair:
+def issue_leaf(
+    ca: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timedelta, since: datetime | None = None
+) -> KeyPair:
     """A serving certificate for these DNS names and addresses. It never outlives its CA."""
     issuer = x509.load_pem_x509_certificate(ca.certificate)
     issuer_key = serialization.load_pem_private_key(ca.key, password=None)
@@ -48,7 +51,7 @@ def issue_leaf(ca: KeyPair, hosts: Sequence[str], now: datetime, lifetime: timed
         raise ValueError("the CA's key is not an elliptic curve key")
     key = ec.generate_private_key(ec.SECP256R1())
     builder = (
-        _builder(hosts[0][:64], key, now, min(now + lifetime, issuer.not_valid_after_utc))
+        _builder(hosts[0][:64], key, min(now, since or now), min(now + lifetime, issuer.not_valid_after_utc))
         .issuer_name(issuer.subject)
         .add_extension(x509.SubjectAlternativeName([_alternative_name(h) for h in hosts]), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)

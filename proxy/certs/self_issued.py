@@ -20,8 +20,8 @@ CA_LIFETIME = timedelta(days=3650)
 LEAF_LIFETIME = timedelta(days=90)
 # Each is renewed this far into its life, which leaves a month to notice that renewal fails.
 RENEW_AT = 2 / 3
-# Timers stop while a machine is suspended, and certificates do not.
-_CHECK_SECONDS = 3600
+# Timers do not follow a clock that is corrected, or a machine that is suspended.
+_CHECK_SECONDS = 60
 
 
 class Issued(NamedTuple):
@@ -45,23 +45,27 @@ def hostname(namespace: str) -> str:
     return f"{names.PROXY}.{namespace}.svc"
 
 
-def desired(stored: Issued | None, host: str, now: datetime) -> Issued:
+def desired(stored: Issued | None, host: str, now: datetime, since: datetime | None = None) -> Issued:
     """`stored` itself, unless a part of it is missing, damaged or due for renewal."""
-    if stored and pki.can_issue(stored.ca) and now < _renewal(stored.ca):
-        if pki.serving_problem(stored.leaf, stored.ca.certificate, host) is None and now < _renewal(
-            stored.leaf
-        ):
+    if stored and pki.can_issue(stored.ca) and _is_fresh(stored.ca, CA_LIFETIME, now):
+        is_whole = pki.serving_problem(stored.leaf, stored.ca.certificate, host) is None
+        if is_whole and _is_fresh(stored.leaf, LEAF_LIFETIME, now):
             return stored
         ca = stored.ca
     else:
         # Two CAs that are trusted together must differ in name.
-        ca = pki.issue_ca(f"{names.PROXY}-ca-{secrets.token_hex(4)}", now, CA_LIFETIME)
-    return Issued(ca, pki.issue_leaf(ca, [host], now, LEAF_LIFETIME))
+        ca = pki.issue_ca(f"{names.PROXY}-ca-{secrets.token_hex(4)}", now, CA_LIFETIME, since)
+    return Issued(ca, pki.issue_leaf(ca, [host], now, LEAF_LIFETIME, since))
 
 
-def _renewal(pair: tls.KeyPair) -> datetime:
+def _is_fresh(pair: tls.KeyPair, lifetime: timedelta, now: datetime) -> bool:
+    return pki.validity(pair.certificate)[0] <= now < _renewal(pair, lifetime)
+
+
+def _renewal(pair: tls.KeyPair, lifetime: timedelta) -> datetime:
+    """A certificate is valid since its Secret was created, which can be long before it was issued."""
     start, end = pki.validity(pair.certificate)
-    return start + (end - start) * RENEW_AT
+    return end - min(end - start, lifetime) * (1 - RENEW_AT)
 
 
 class SelfIssued:
@@ -94,7 +98,7 @@ class SelfIssued:
     async def _renew(self, _: str) -> float:
         secret, now = self._secret.value, datetime.now(UTC)
         stored = Issued.read(secret.contents()) if secret else None
-        wanted = desired(stored, self._host, now)
+        wanted = desired(stored, self._host, now, secret.metadata.created if secret else None)
         if wanted != stored:
             log.info("writing the certificate Secret")
             if secret:
@@ -104,5 +108,5 @@ class SelfIssued:
                 await self._secret.create(
                     {"metadata": metadata, "type": "kubernetes.io/tls", "data": wanted.data()}
                 )
-        due = min(_renewal(wanted.ca), _renewal(wanted.leaf))
+        due = min(_renewal(wanted.ca, CA_LIFETIME), _renewal(wanted.leaf, LEAF_LIFETIME))
         return min(_CHECK_SECONDS, max(1, (due - now).total_seconds()))

@@ -1,6 +1,7 @@
 """`webhook-proxy serve`. Its flags are the fields of Settings."""
 
 import argparse
+import re
 from typing import Any, get_origin
 
 from pydantic import ValidationError
@@ -17,6 +18,8 @@ _METAVARS = {
     "exclude_namespace": "NAME",
     "exclude_resource": "RESOURCE[.GROUP]",
     "allow_caller": "CALLER",
+    "backend_secret_labels": "JSON",
+    "backend_secret_annotations": "JSON",
     "log_level": "LEVEL",
 }
 
@@ -56,6 +59,6 @@ def read(arguments: argparse.Namespace) -> Settings:
         return Settings(**given)
     except ValidationError as error:
         field, message = problems_of(error)[0]
-        if name := field.partition("[")[0]:
+        if name := re.split(r"[.[]", field)[0]:
             message = f"{flag(name) if name in given else PREFIX + name.upper()}: {message}"
         raise CommandError(message) from None

@@ -20,13 +20,17 @@ from proxy.model.objects import Object
 from proxy.routing.route import ISSUED, Fault
 from proxy.routing.table import RouteTable
 from proxy.trust import backend_secret
-from proxy.trust.backend_secret import BackendSecret, CAs, Contents
+from proxy.trust.backend_secret import Additions, BackendSecret, CAs, Contents
 from proxy.trust.issued import IssuedTrust, secret_name, secret_path
 
 log = logging.getLogger(__name__)
 
 # A route that is replaced by deleting and creating it keeps its Secret.
 GRACE_SECONDS = 5
+# A restore creates Secrets long before routes, and the backends that it starts meanwhile need theirs.
+RESTORE_GRACE = timedelta(hours=1)
+# A Secret that was created this much later than its certificate was issued has been restored.
+_WRITE_DELAY = timedelta(seconds=10)
 # What one write takes from the namespace's budget of API writes. Whatever undoes each write, such as another
 # controller, then gets a dozen at once and one every three seconds.
 WRITE_COST = 15
@@ -34,8 +38,8 @@ WRITE_COST = 15
 _RECHECK_SECONDS = 15
 # A failed renewal harms nothing for months. This close to expiry, it makes the routes not Ready.
 URGENT = timedelta(days=90)
-# Timers stop while a machine is suspended, and certificates do not.
-_CHECK_SECONDS = 3600
+# Timers do not follow a clock that is corrected, or a machine that is suspended.
+_CHECK_SECONDS = 60
 _WRITERS = 8
 _APPLY = "application/apply-patch+yaml"
 # A cluster's webhook may quote the Secret that it refuses, in base64 or as PEM, whose lines are this long.
@@ -50,10 +54,11 @@ class IssuingController:
         budgets: Budgets,
         secrets: IssuedTrust,
         is_current: Callable[[], bool],
+        additions: Additions,
     ) -> None:
         """`is_current` says whether the table can be relied on to hold every route."""
         self._api, self._table, self._secrets, self._is_current = api, table, secrets, is_current
-        self._budgets = budgets
+        self._budgets, self._additions = budgets, additions
         self._queue = WorkQueue("backend certificates", self._reconcile, _WRITERS, budget_of=budgets.of)
         self._unused_since: dict[str, float] = {}
 
@@ -68,7 +73,11 @@ class IssuingController:
         if hosts or not stored:
             self._unused_since.pop(namespace, None)
         is_writable, now = not self._secrets.obstacle(namespace), datetime.now(UTC)
-        if is_writable and hosts and (not stored or stored.is_due(hosts, now)):
+        if (
+            is_writable
+            and hosts
+            and (not stored or stored.is_due(hosts, now) or not stored.has(self._additions))
+        ):
             return await self._renew(namespace, hosts, stored or Contents())
         self._secrets.report(namespace, None)
         if not (is_writable and stored):
@@ -76,6 +85,8 @@ class IssuingController:
         if hosts and stored.leaf:
             renewal = stored.leaf.expiry - backend_secret.RENEW_BEFORE
             return min(_CHECK_SECONDS, (renewal - now).total_seconds())
+        if _awaits_restored_route(stored, now):
+            return _CHECK_SECONDS
         return await self._retire(namespace)
 
     async def _renew(self, namespace: str, hosts: set[str], stored: Contents) -> float:
@@ -101,17 +112,19 @@ class IssuingController:
 
     async def _write(self, namespace: str, hosts: set[str]) -> None:
         secret, now = await self._secrets.fetch(namespace), datetime.now(UTC)
-        if secret and not secret.is_issued:
+        if secret and not (secret.is_issued or secret.is_copy):
             return
-        contents = backend_secret.read(secret, now) if secret else Contents()
-        if not contents.is_due(hosts, now):
+        contents = backend_secret.read(secret, now) if secret and secret.is_issued else Contents()
+        manifest = {"metadata": backend_secret.metadata_of(namespace, self._additions, secret)}
+        if is_due := contents.is_due(hosts, now):
+            earlier = contents.cas
+            if contents.leaf is None:
+                earlier = backend_secret.merged(earlier, await self._remembered(namespace))
+            since = secret.metadata.created if secret else None
+            manifest = backend_secret.issue(namespace, hosts, earlier, now, since) | manifest
+        elif secret and contents.has(self._additions):
+            self._secrets.read_again(secret)
             return
-        earlier = contents.cas
-        if contents.leaf is None:
-            earlier = backend_secret.merged(earlier, await self._remembered(namespace))
-        manifest = backend_secret.issue(namespace, hosts, earlier, now)
-        if secret:
-            manifest["metadata"]["resourceVersion"] = secret.metadata.resource_version
         # RBAC can limit a creation to one name only if it is an apply. Without `force`, that conflicts with
         # any Secret that has appeared meanwhile, on its type or its certificate.
         content_type = MERGE_PATCH if secret else _APPLY
@@ -123,7 +136,8 @@ class IssuingController:
             content_type=content_type,
             query={"fieldManager": names.PROXY},
         )
-        log.info("issued a backend certificate", extra={"namespace": namespace})
+        if is_due:
+            log.info("issued a backend certificate", extra={"namespace": namespace})
 
     async def _remembered(self, namespace: str) -> CAs:
         """The CAs of a Secret that is gone or damaged, unless its whole namespace has gone since."""
@@ -160,6 +174,13 @@ class IssuingController:
     def _is_surely_unused(self, namespace: str) -> bool:
         """A route that cannot be read may be one that needs the Secret."""
         return self._is_current() and not any(route.fault for route in self._table.routes(namespace).values())
+
+
+def _awaits_restored_route(stored: Contents, now: datetime) -> bool:
+    if not (stored.leaf and stored.created):
+        return False
+    issued = stored.leaf.expiry - backend_secret.LIFETIME
+    return stored.created > issued + _WRITE_DELAY and now < stored.created + RESTORE_GRACE
 
 
 def _contested(namespace: str) -> Fault:

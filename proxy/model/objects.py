@@ -1,5 +1,7 @@
 """The few fields that the proxy reads of other Kubernetes objects."""
 
+from datetime import datetime
+
 from msgspec import Struct, field
 
 from proxy.model.patterns import Namespaces
@@ -13,6 +15,11 @@ class Metadata(Struct, rename="camel", gc=False):
     generation: int = 0
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
+
+    @property
+    def created(self) -> datetime | None:
+        """By the API server's clock."""
+        return datetime.fromisoformat(self.creation_timestamp) if self.creation_timestamp else None
 
 
 class Object(Struct, kw_only=True):

@@ -39,6 +39,7 @@ from proxy.server.pods import Pods
 from proxy.server.scrapers import Scrapers
 from proxy.sources.cluster import ClusterSource
 from proxy.sources.lookups import ClusterLookups
+from proxy.trust.backend_secret import Additions
 from proxy.trust.ca_from import CAFrom
 from proxy.trust.issued import IssuedTrust
 from proxy.validation.access import AccessReviews
@@ -194,8 +195,9 @@ class Cluster:
             self._calls,
         )
         policies = PolicyStatusController(self._api, table.policy, self._caches.policies)
+        additions = Additions(self._settings.backend_secret_labels, self._settings.backend_secret_annotations)
         backend_secrets = IssuingController(
-            self._api, table, self._parts.budgets, self._issued, self._caches.is_current
+            self._api, table, self._parts.budgets, self._issued, self._caches.is_current, additions
         )
         issuing = [self._certificates.lead] if isinstance(self._certificates, SelfIssued) else []
         lists = self._caches.relist() | {

@@ -1,5 +1,6 @@
 """The settings of `serve`. Each is a flag and a variable, and its docstring is its help."""
 
+import json
 import re
 from dataclasses import fields
 from ipaddress import IPv4Network, IPv6Network, ip_network
@@ -18,11 +19,13 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from proxy.budgets.budget import MAX_TOTAL_BUFFERED_BYTES
 from proxy.model import names
 from proxy.model.schema import matching, require_unique
+from proxy.model.webhook import LabelKey, LabelValue
 from proxy.routing.policy import Limits, OptIn, Policy
 
 PREFIX = "WEBHOOK_PROXY_"
 
 _Words = BeforeValidator(lambda value: value.split() if isinstance(value, str) else value)
+_JSON = BeforeValidator(lambda value: json.loads(value) if isinstance(value, str) else value)
 _Namespace = Annotated[str, matching(names.DNS_LABEL, 63)]
 _Resource = Annotated[str, matching(names.RESOURCE_PATTERN, 317)]
 _NAMESPACE_PATTERN = rf"{names.DNS_LABEL}|[a-z0-9][-a-z0-9]*\*"
@@ -76,6 +79,10 @@ class Settings(BaseSettings):
 
     no_backend_certificates: bool = False
     """Issue no certificates for backends. A route with issueCertificate is then not Ready."""
+    backend_secret_labels: Annotated[dict[LabelKey, LabelValue], NoDecode, _JSON] = {}
+    """Labels to add to each Secret webhook-proxy-backend, as a JSON object."""
+    backend_secret_annotations: Annotated[dict[LabelKey, str], NoDecode, _JSON] = {}
+    """Annotations to add to each, as a JSON object."""
 
     conversion: Annotated[list[Annotated[OptIn, PlainValidator(OptIn.parse)]], NoDecode, _Words] = []
     """Take over a CRD's conversion. The first namespace holds the default converter, and the others

@@ -1,9 +1,12 @@
 """The Secret that the proxy issues to a namespace's backends: what it holds, and when it is due.
 
 Each certificate has a CA of its own, whose key signs that once and is dropped. So no stored key can sign
-anything, and there is no CA that two namespaces share. `ca.crt` lists the CAs of all certificates that have
-not run out, newest first, and that list is what the proxy trusts for the namespace's Services. A backend can
-therefore serve an earlier certificate until its last day, and every replica agrees, however new it is.
+anything, and there is no CA that two namespaces share. `ca.crt` lists the CAs of the certificates so far,
+newest first, and that list is what the proxy trusts for the namespace's Services. A backend can therefore
+serve an earlier certificate until its last day, and every replica agrees, however new it is.
+
+The leader's clock may be wrong for a while, and that must do no lasting harm. So a CA that seems to have run
+out is dropped only for lack of room, and a new certificate is valid since the API server created the Secret.
 
 The tenant can edit the Secret. Reading it takes at most one signature check, on input of bounded size.
 """
@@ -18,10 +21,10 @@ from typing import Any, NamedTuple
 
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
-from msgspec import Struct, field
+from msgspec import Struct, field, json, structs
 
 from proxy.certs import pki, tls
-from proxy.model import names
+from proxy.model import names, wire
 from proxy.model.objects import Metadata, Object
 from proxy.trust.bundles import UNREADABLE, certificates
 from proxy.trust.verification import ChainError, verify
@@ -41,12 +44,26 @@ _MAX_KEY_BYTES = 256
 TYPE = "kubernetes.io/tls"
 # Its value is the namespace, so that a copy from another namespace does not count as issued.
 ISSUED_FOR = f"{names.GROUP}/issued-for"
+# The administrator's labels and annotations as they were last written, so that one can be taken back.
+ADDED = f"{names.GROUP}/added-metadata"
 
 CAs = tuple[bytes, ...]  # Each in PEM, newest first.
 
 
 class _Annotations(Struct):
     issued_for: str = field(default="", name=ISSUED_FOR)
+    added: str = field(default="", name=ADDED)
+
+
+class Additions(Struct, omit_defaults=True):
+    """The labels and annotations that the administrator wants on every issued Secret."""
+
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+    @property
+    def record(self) -> str:
+        return json.encode(self, order="sorted").decode() if self.labels or self.annotations else ""
 
 
 class _Metadata(Metadata):
@@ -71,9 +88,15 @@ class BackendSecret(Object, kw_only=True):
         """Whether the proxy made it."""
         return self.type == TYPE and self.metadata.annotations.issued_for == self.metadata.namespace
 
+    @property
+    def is_copy(self) -> bool:
+        """Whether the proxy made it for another namespace. It may then be replaced, but never trusted."""
+        return self.type == TYPE and self.metadata.annotations.issued_for not in ("", self.metadata.namespace)
+
     def fingerprint(self) -> int:
-        """It changes with all that `read` looks at, and not with labels or annotations."""
-        return hash((self.metadata.creation_timestamp, self.data.ca, self.data.certificate, self.data.key))
+        """It changes with all that `read` looks at, and not with other labels or annotations."""
+        metadata, data = self.metadata, self.data
+        return hash((metadata.creation_timestamp, metadata.annotations.added, *structs.astuple(data)))
 
     def cas(self) -> CAs:
         blocks = tls.split((self.data.ca or b"")[: MAX_CAS * _MAX_CA_BYTES])[:MAX_CAS]
@@ -81,6 +104,7 @@ class BackendSecret(Object, kw_only=True):
 
 
 class Leaf(NamedTuple):
+    start: datetime
     expiry: datetime
     hosts: frozenset[str]
 
@@ -90,19 +114,26 @@ class Contents(NamedTuple):
 
     cas: CAs = ()
     leaf: Leaf | None = None  # None unless a backend that loaded the Secret now would be trusted.
+    alive: int = 0  # How many of the CAs have not run out.
+    created: datetime | None = None
+    added: int = hash("")  # The hash of the annotation ADDED, whose size the tenant can choose.
 
     def is_due(self, hosts: Collection[str], now: datetime) -> bool:
         """A new Service's name is added only while there is room for a CA. The wildcard covers it anyway."""
-        if self.leaf is None or now >= self.leaf.expiry - RENEW_BEFORE:
+        if self.leaf is None or not self.leaf.start <= now < self.leaf.expiry - RENEW_BEFORE:
             return True
-        return not self.leaf.hosts.issuperset(_listed(hosts)) and len(self.cas) < MAX_CAS // 2
+        return not self.leaf.hosts.issuperset(_listed(hosts)) and self.alive < MAX_CAS // 2
+
+    def has(self, additions: Additions) -> bool:
+        return self.added == hash(additions.record)
 
 
 def read(secret: BackendSecret, now: datetime) -> Contents:
-    cas = secret.cas()
+    cas, leaf, metadata = secret.cas(), None, secret.metadata
     with suppress(*UNREADABLE, ChainError):
-        return Contents(cas, _leaf(secret, cas, now))
-    return Contents(cas)
+        leaf = _leaf(secret, cas, now)
+    alive = sum(not _has_run_out(each, now) for each in cas)
+    return Contents(cas, leaf, alive, metadata.created, hash(metadata.annotations.added))
 
 
 def merged(newer: Iterable[bytes], older: Iterable[bytes]) -> CAs:
@@ -111,29 +142,52 @@ def merged(newer: Iterable[bytes], older: Iterable[bytes]) -> CAs:
     return cas if len(cas) <= MAX_CAS else cas[: MAX_CAS // 2] + cas[-MAX_CAS // 2 :]
 
 
-def issue(namespace: str, hosts: Collection[str], earlier: CAs, now: datetime) -> dict[str, Any]:
+def issue(
+    namespace: str, hosts: Collection[str], earlier: CAs, now: datetime, since: datetime | None = None
+) -> dict[str, Any]:
     """The manifest, with a new key. Its labels, annotation and keys are a stored format."""
     # Two CAs that are trusted together must differ in name.
-    ca = pki.issue_ca(f"{names.BACKEND_SECRET}-ca-{secrets.token_hex(4)}", now, LIFETIME)
-    leaf = pki.issue_leaf(ca, [_wildcard(namespace), *_listed(hosts)], now, LIFETIME)
-    alive = (pem for pem in earlier if (parsed := _parsed(pem)) and now < parsed.not_valid_after_utc)
+    ca = pki.issue_ca(f"{names.BACKEND_SECRET}-ca-{secrets.token_hex(4)}", now, LIFETIME, since)
+    leaf = pki.issue_leaf(ca, [_wildcard(namespace), *_listed(hosts)], now, LIFETIME, since)
+    kept = list(earlier)
+    for pem in reversed(earlier):
+        if len(kept) >= MAX_CAS and _has_run_out(pem, now):
+            kept.remove(pem)
     data = {
-        "ca.crt": b"".join(merged([ca.certificate], alive)),
+        "ca.crt": b"".join(merged([ca.certificate], kept)),
         "tls.crt": leaf.certificate,
         "tls.key": leaf.key,
     }
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {
-            "name": names.BACKEND_SECRET,
-            "namespace": namespace,
-            "labels": {"app.kubernetes.io/managed-by": names.PROXY},
-            "annotations": {ISSUED_FOR: namespace},
-        },
+        "metadata": metadata_of(namespace, Additions()),
         "type": TYPE,
         "data": {key: base64.b64encode(value).decode() for key, value in data.items()},
     }
+
+
+def metadata_of(namespace: str, additions: Additions, stored: BackendSecret | None = None) -> dict[str, Any]:
+    """With `stored` it is a merge patch, which removes the earlier additions that are no longer wanted."""
+    labels: dict[str, str | None] = {}
+    annotations: dict[str, str | None] = {}
+    if stored and stored.metadata.annotations.added:
+        annotations[ADDED] = None
+        with suppress(wire.MalformedError):
+            earlier = wire.read(Additions, stored.metadata.annotations.added.encode())
+            labels |= dict.fromkeys(earlier.labels)
+            annotations |= dict.fromkeys(earlier.annotations)
+    labels |= additions.labels | {"app.kubernetes.io/managed-by": names.PROXY}
+    annotations |= additions.annotations | {ISSUED_FOR: namespace}
+    if additions.record:
+        annotations[ADDED] = additions.record
+    metadata = {"name": names.BACKEND_SECRET, "namespace": namespace}
+    version = {"resourceVersion": stored.metadata.resource_version} if stored else {}
+    return {**metadata, **version, "labels": labels, "annotations": annotations}
+
+
+def _has_run_out(ca: bytes, now: datetime) -> bool:
+    return not (parsed := _parsed(ca)) or parsed.not_valid_after_utc <= now
 
 
 def _wildcard(namespace: str) -> str:
@@ -157,7 +211,7 @@ def _leaf(secret: BackendSecret, cas: CAs, now: datetime) -> Leaf | None:
             return None
         named = leaf.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
     hosts = named.get_values_for_type(x509.DNSName)[: 1 + MAX_NAMES]
-    return Leaf(leaf.not_valid_after_utc, frozenset(hosts))
+    return Leaf(leaf.not_valid_before_utc, leaf.not_valid_after_utc, frozenset(hosts))
 
 
 def _parsed(pem: bytes) -> x509.Certificate | None:

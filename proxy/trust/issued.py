@@ -156,6 +156,13 @@ class IssuedTrust:
     async def fetch(self, namespace: str) -> BackendSecret | None:
         return await self._api.find(secret_path(namespace), BackendSecret)
 
+    def read_again(self, secret: BackendSecret) -> None:
+        """For a Secret that is as the watch reported it, but may have been judged by a wrong clock."""
+        namespace = secret.metadata.namespace
+        if self._fingerprints.get(namespace) == secret.fingerprint():
+            del self._fingerprints[namespace]
+            self._apply((namespace, names.BACKEND_SECRET), secret)
+
     def _ask(self, key: TrustKey) -> None:
         if key[1] is ISSUED:
             self._rereads.add(key[0])
@@ -194,13 +201,13 @@ class IssuedTrust:
         if isinstance(secret, BackendSecret) and secret.is_issued:
             if self._fingerprints.get(namespace) == secret.fingerprint():  # Such as the edit of a label.
                 return
-            cas, leaf = self.issued[namespace] = backend_secret.read(secret, datetime.now(UTC))
+            cas, leaf, *_ = self.issued[namespace] = backend_secret.read(secret, datetime.now(UTC))
             self._fingerprints[namespace] = secret.fingerprint()
             trust = _trust_in(secret, cas) if leaf else self._adding(secret, cas)
         else:
             self.issued.pop(namespace, None)
             self._fingerprints.pop(namespace, None)
-        if secret and namespace not in self.issued:
+        if secret and namespace not in self.issued and (isinstance(secret, Unusable) or not secret.is_copy):
             self._foreign.add(namespace)
         else:
             self._foreign.discard(namespace)

@@ -1,20 +1,30 @@
 """Restoring a cluster, restoring or copying a namespace, and a leader whose clock is wrong for a while."""
 
+import sys
+from datetime import UTC, datetime
+
+from proxy.certs import pki
 from tests.support.backup import BY_VELERO, back_up, restore
 from tests.support.definitions import CRDS
 from tests.support.installation import SECRET, wait_for_reason
-from tests.support.manifests import rule, webhook
+from tests.support.issued import ISSUED, identity_in, restart_with, secret_of
+from tests.support.manifests import BACKEND_PORT, rule, service, webhook
+from tests.support.proxy import Proxy
 from tests.support.releases.deployment import Deployment, manifests_of
 from tests.support.releases.estate import ISSUED_SECRET, POLICY, RELEASED_BEFORE, TAKEN, VALUES, Estate
 from tests.support.releases.stream import Stream
 from tests.support.releases.table import CURRENT, RELEASES
 from tests.support.tenant import Tenant
+from tests.support.tools import ROOT
+from tests.support.traffic import Traffic
 from tests.support.waiting import eventually
 
 
 def test_a_whole_cluster_comes_back_before_the_proxy_does_and_admits_nothing_forbidden(new_control_plane):
     plane = new_control_plane()
-    manifests = manifests_of(CURRENT, VALUES | {"replicas": 1, "extraArgs": ["--lease-duration=6"]})
+    additions = {"labels": {"copy": "false"}, "annotations": {"example.com/to": "^a, $(b) c$"}}
+    values = {"replicas": 1, "extraArgs": ["--lease-duration=6"], "backendCertificates": additions}
+    manifests = manifests_of(CURRENT, VALUES | values)
     with Deployment(plane, manifests) as deployment, Estate(plane, RELEASES[-1]) as estate:
         deployment.roll_to(CURRENT)
         estate.populate(CURRENT)
@@ -48,6 +58,9 @@ def test_a_whole_cluster_comes_back_before_the_proxy_does_and_admits_nothing_for
         assert after[path]["spec"] == before[path]["spec"]
     for path in (SECRET, ISSUED_SECRET):
         assert after[path]["data"] == before[path]["data"]
+    assert all(
+        given.items() <= after[ISSUED_SECRET]["metadata"][at].items() for at, given in additions.items()
+    )
 
 
 def test_while_the_proxy_is_down_only_a_writer_with_every_right_can_store_a_route(plane):
@@ -70,3 +83,53 @@ def test_velero_restores_a_route_that_the_guard_would_refuse_today(tenant):
     assert tenant.create().status == 403
     changed = tenant.api.patch(f"{tenant.routes}/route", {"spec": {"reportMessages": True}})
     assert "never routed" in changed.message
+
+
+def test_a_namespace_that_is_copied_gets_a_certificate_of_its_own(new_tenant):
+    original, copy = new_tenant(), new_tenant()
+    original.route("policy", backend=ISSUED)
+    restart_with(original.backend, copied := secret_of(original))
+    with Traffic(original, backend=ISSUED) as traffic:
+        backup = back_up(original.api, original.namespace)
+        assert restore(copy.api, backup, copy.namespace, BY_VELERO) == []
+        copy.wait_for("policy")
+        own = secret_of(copy, other_than=copied)
+        assert identity_in(copied).ca not in identity_in(own).ca
+
+        restart_with(copy.backend, copied)
+        assert "is not trusted" in copy.create().message
+        restart_with(copy.backend, own)
+        with Traffic(copy, backend=ISSUED) as in_the_copy:
+            in_the_copy.keeps_flowing()
+    for each in (traffic, in_the_copy):
+        assert (each.failed_permitted, each.admitted_forbidden) == ([], [])
+    assert secret_of(original) == copied
+
+
+def test_a_clock_that_runs_400_days_ahead_for_a_while_leaves_every_certificate_trusted(plane, tmp_path):
+    days = tmp_path / "days"
+    days.write_text("0")
+    program = (sys.executable, ROOT / "tests" / "fixtures" / "wrong_clock.py", days)
+    with Proxy.on_cluster(plane, program=program), Tenant(plane) as tenant:
+        tenant.route("policy", backend=ISSUED)
+        restart_with(tenant.backend, served := secret_of(tenant))
+        own = plane.api.get(SECRET).ok()
+        with Traffic(tenant, backend=ISSUED) as traffic:
+            days.write_text("400")
+            # Each of these has the leader look at one Secret now, and not when its timer ends.
+            plane.api.patch(SECRET, {"metadata": {"labels": {"seen": "again"}}}).ok()
+            tenant.api.post(tenant.path("services"), service(tenant.namespace, "second")).ok()
+            second = ISSUED | {"service": {"name": "second", "port": BACKEND_PORT}}
+            tenant.route("second", backend=second, wait=False)
+            restart_with(tenant.backend, secret_of(tenant, other_than=served))
+            traffic.keeps_flowing()
+            eventually(lambda: plane.api.get(SECRET).ok()["data"] != own["data"])
+            days.write_text("0")
+            restart_with(tenant.backend, served)
+            traffic.keeps_flowing()
+        assert traffic.admitted_forbidden == []
+
+        start, end = pki.validity(identity_in(plane.api.get(SECRET).ok()).pair.certificate)
+        assert start < datetime.now(UTC) < end
+        restart_with(tenant.backend, secret_of(tenant))
+        eventually(lambda: tenant.create().status == 201)

@@ -45,6 +45,7 @@ FULL_VALUES = {
             }
         }
     },
+    "backendCertificates": {"labels": {"copy": "false"}, "annotations": {"example.com/to": "^a, $(b) c$"}},
     "podLabels": {"team": "platform"},
     "podAnnotations": {"example.com/scrape": "true"},
     "allowedCallers": ["10.0.0.1", "fd00::/64", "tunnel-*"],

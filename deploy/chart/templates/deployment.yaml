@@ -93,6 +93,12 @@ spec:
             {{- if not (include "webhook-proxy.backendCertificates" .) }}
             - --no-backend-certificates
             {{- end }}
+            {{- range $field := list "labels" "annotations" }}
+            {{- with get ($.Values.backendCertificates | default dict) $field }}
+            {{- /* In JSON's escape, a $ is safe from the kubelet, which would expand $(NAME). */}}
+            - {{ printf "--backend-secret-%s=%s" $field (toJson . | replace "$" "\\u0024") | quote }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.clientCA.configMapName }}
             - --client-ca=/etc/webhook-proxy/client-ca/{{ .Values.clientCA.key }}
             {{- end }}

@@ -12,6 +12,7 @@ import pytest
 
 from proxy.certs import pki
 from proxy.controllers import issuing as controller
+from proxy.model import wire
 from proxy.routing.route import Fault
 from proxy.trust import backend_secret, overlap
 from proxy.trust import issued as trust
@@ -100,6 +101,12 @@ def trusts(replica, secret, namespace=TEAM):
     endpoint = replica.table.resolve(replica.table.routes(namespace)["route"])
     pair = identity_in(secret).pair
     return not isinstance(endpoint, Fault) and not pki.serving_problem(pair, endpoint.ca, endpoint.hostname)
+
+
+def shift_clock(monkeypatch, **ahead):
+    calendar = SimpleNamespace(now=lambda zone: datetime.now(zone) + timedelta(**ahead))
+    for module in (controller, trust):
+        monkeypatch.setattr(module, "datetime", calendar)
 
 
 def refusing_writes(request):
@@ -280,6 +287,60 @@ async def test_a_new_leader_deletes_what_lost_its_route_meanwhile_unless_a_route
         it.cluster.delete("webhookroutes", "route", TEAM)
         it.cluster.start()
         await until(lambda: not it.secret)
+
+
+@on_fake_clock
+async def test_a_restored_secret_waits_an_hour_for_its_route(monkeypatch):
+    async with scene() as it:
+        restored = issued_earlier(TEAM, days=1)
+        restored["metadata"]["creationTimestamp"] = wire.timestamp()
+        it.cluster.put("secrets", restored)
+        it.cluster.start()
+        await asyncio.sleep(120)
+        assert it.secret
+        shift_clock(monkeypatch, hours=1)
+        await until(lambda: not it.secret, within=120)
+
+
+@on_fake_clock
+async def test_a_secret_that_was_read_by_a_wrong_clock_is_read_again(monkeypatch):
+    async with scene() as it:
+        served, it.refuse = it.store(issued_earlier(TEAM, days=1)), refusing_writes
+        shift_clock(monkeypatch, days=400)
+        it.route()
+        it.cluster.start()
+        await it.reaches("IssuingFailed")
+        shift_clock(monkeypatch, days=0)
+        await it.reaches("Ready")
+        assert it.secret == served
+
+
+@on_fake_clock
+async def test_a_copy_that_no_route_needs_is_left_alone():
+    async with scene() as it:
+        copy = issued_earlier("other", days=0)
+        copy["metadata"]["namespace"] = TEAM
+        stored = it.store(copy)
+        it.cluster.start()
+        await asyncio.sleep(60)
+        assert it.secret == stored
+
+
+@on_fake_clock
+async def test_the_administrators_labels_and_annotations_come_and_go_and_the_key_stays():
+    async with scene() as it:
+        await it.ready(backend_secret_labels={"a": "1"}, backend_secret_annotations={"b": "2"})
+        first = it.secret
+        assert (first["metadata"]["labels"]["a"], first["metadata"]["annotations"]["b"]) == ("1", "2")
+        for labels in ({"c": "3"}, {}):
+            it.cluster.replicas.pop().task.cancel()
+            it.cluster.start(backend_secret_labels=labels)
+            await asyncio.sleep(60)
+            assert (
+                it.secret["metadata"]["labels"] == {"app.kubernetes.io/managed-by": "webhook-proxy"} | labels
+            )
+        assert it.secret["metadata"]["annotations"] == {backend_secret.ISSUED_FOR: TEAM}
+        assert (it.secret["data"], len(it.writes)) == (first["data"], 3)
 
 
 @on_fake_clock

@@ -76,6 +76,8 @@ def test_the_default_values_are_the_defaults_of_the_command(default):
 def test_values_reach_the_command(full):
     defaults = dict(settings.Settings())
     assert {name: value for name, value in settings_of(full) if value != defaults[name]} == {
+        "backend_secret_labels": {"copy": "false"},
+        "backend_secret_annotations": {"example.com/to": "^a, $(b) c$"},
         "host": "0.0.0.0",
         "port": 10260,
         "metrics_port": 10261,

@@ -69,8 +69,20 @@ def test_a_renewal_trusts_each_earlier_certificate_until_it_runs_out():
     secrets = [issue(days=-480)]
     for days in (-360, -240, -120, 0):
         secrets.append(issue(read(secrets[-1]).cas, days))
-    assert len(read(secrets[-1]).cas) == 4
+    assert read(secrets[-1]).alive == 4
     assert [problem(each, secrets[-1], HOSTS[0]) is None for each in secrets] == [False, *[True] * 4]
+
+
+def test_years_of_renewals_drop_the_cas_that_have_run_out_and_leave_room_for_a_new_service():
+    secrets = [issue(days=-120 * (MAX_CAS + 4))]
+    for days in range(-120 * (MAX_CAS + 3), 1, 120):
+        secrets.append(issue(read(secrets[-1]).cas, days))
+    assert read(secrets[-1]).cas == tuple(read(each).cas[0] for each in secrets[::-1][:MAX_CAS])
+    assert read(secrets[-1]).is_due([*HOSTS, "second.team-a.svc"], NOW)
+
+
+def test_a_certificate_that_a_clock_ahead_has_issued_is_due_once_it_is_corrected():
+    assert read(issue(days=400), days=400).is_due(HOSTS, NOW)
 
 
 def test_a_new_service_is_added_only_while_that_crowds_out_no_ca():
