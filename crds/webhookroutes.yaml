@@ -66,8 +66,9 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: set exactly one of caBundle, caFrom and issueCertificate
-                  rule: '[has(self.caBundle), has(self.caFrom), has(self.issueCertificate) && self.issueCertificate].exists_one(each,
-                    each)'
+                  rule: 'has(self.injectCABundle) && self.injectCABundle ? !(has(self.caFrom) && has(self.issueCertificate)
+                    && self.issueCertificate) : [has(self.caBundle), has(self.caFrom), has(self.issueCertificate)
+                    && self.issueCertificate].exists_one(each, each)'
                 description: The HTTPS server that receives this route's reviews.
                 properties:
                   service:
@@ -137,6 +138,10 @@ spec:
                     description: With true, the proxy keeps a certificate for the Service in the Secret webhook-proxy-backend,
                       in the Service's namespace, and trusts it. The backend mounts that Secret. Set this, caBundle
                       or caFrom.
+                  injectCABundle:
+                    type: boolean
+                    description: With true, the backend's operator writes caBundle as it runs, through its sidecar.
+                      Until then the route needs no CA, and from then on caBundle takes the place of caFrom or issueCertificate.
                   selfRecovery:
                     default: true
                     description: While the backend cannot be reached, admits the writes that restart a backend in

@@ -56,6 +56,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
         type=_output_file,
         help="with --rewrite: write here what only a cluster administrator can apply",
     )
+    parser.add_argument(
+        "--sidecar",
+        metavar="IMAGE",
+        type=_image,
+        help="with --rewrite: give the operator's Pods a sidecar, from this image of webhook-proxy",
+    )
     holders = parser.add_mutually_exclusive_group()
     holders.add_argument(
         "--tenant",
@@ -76,6 +82,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.rewrite and (arguments.admin_output or arguments.tenant or arguments.aggregate_to_admin):
         arguments.refuse("--admin-output, --tenant and --aggregate-to-admin need --rewrite")
+    if arguments.sidecar and not arguments.rewrite:
+        arguments.refuse("--sidecar needs --rewrite")
     ca = ISSUED if arguments.issue_certificate else arguments.ca_from
     given = Inputs(inputs.file_names(arguments), arguments.crds, arguments.kubeconfig)
     destination = Destination(
@@ -85,7 +93,12 @@ def run(arguments: argparse.Namespace) -> int:
         from proxy.tools.importer.rewrite.command import print_stream  # A plain import need not load it.
 
         print_stream(
-            given, destination, arguments.admin_output, arguments.tenant, arguments.aggregate_to_admin
+            given,
+            destination,
+            arguments.admin_output,
+            arguments.tenant,
+            arguments.aggregate_to_admin,
+            arguments.sidecar,
         )
     else:
         print_routes(given, destination)
@@ -96,6 +109,14 @@ def _output_file(text: str) -> Path:
     if text in ("", "-"):
         raise argparse.ArgumentTypeError("name a file: standard output has the tenant's part")
     return Path(text)
+
+
+def _image(text: str) -> str:
+    if text.split() != [text]:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not an image, such as registry.example/webhook-proxy:0.3.0"
+        )
+    return text
 
 
 def _tenant(text: str) -> tuple[str, str]:

@@ -1,17 +1,19 @@
 """Reading what the cluster serves."""
 
 import time
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
-from proxy.kube.api import API
 from proxy.model import wire
 from proxy.model.admission import Kind
 from proxy.model.discovery import Discovery, Served
 from proxy.model.objects import Object
 
-_AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
+if TYPE_CHECKING:  # The sidecar never logs in, and the library for that would take 34 MB in each Pod.
+    from proxy.kube.api import API
+
+AGGREGATED = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList"
 _WRITES = {"create", "update", "patch", "delete"}
 
 # A restarting API server lists its CRDs a moment late. Their entries must not be dropped in that moment.
@@ -53,7 +55,7 @@ class _Page(NamedTuple):
 class DiscoveryReader:
     """Keeps the last result when a read fails. A read costs next to nothing while nothing changes."""
 
-    def __init__(self, api: API) -> None:
+    def __init__(self, api: "API") -> None:
         self._api = api
         self._pages: dict[str, _Page] = {}
         self._vanished: dict[Served, float] = {}
@@ -76,13 +78,18 @@ class DiscoveryReader:
 
     async def _read(self, path: str) -> frozenset[Served]:
         page = self._pages.get(path, _Page())
-        headers = {"Accept": _AGGREGATED, "If-None-Match": page.etag}
+        headers = {"Accept": AGGREGATED, "If-None-Match": page.etag}
         async with self._api.open("GET", path, headers=headers) as response:
             if response.status != 304:
                 groups = wire.read(_Groups, await response.read())
                 page = _Page(response.headers.get("ETag", ""), _served(groups), _unknown(groups))
                 self._pages[path] = page
         return page.served
+
+
+def served_in(page: bytes) -> frozenset[Served]:
+    """`page` is the answer of `/api` or `/apis`, in the format AGGREGATED."""
+    return _served(wire.read(_Groups, page))
 
 
 def _unknown(groups: _Groups) -> frozenset[tuple[str, str]]:

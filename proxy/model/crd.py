@@ -5,7 +5,6 @@ import inspect
 from itertools import pairwise
 from typing import Any
 
-from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import ModelSchema
 
@@ -91,7 +90,7 @@ class _Described(GenerateJsonSchema):
             for pair in pairwise(ast.iter_child_nodes(definition)):
                 match pair:
                     case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=text)):
-                        described["properties"][to_camel(name)]["description"] = text
+                        described["properties"][model.model_fields[name].alias]["description"] = text
         return described
 
 

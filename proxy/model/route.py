@@ -21,6 +21,11 @@ DEFAULT_CA_OVERLAP_SECONDS = 3600
 
 _ONE_CA = "set exactly one of caBundle, caFrom and issueCertificate"
 _TRUST_SOURCES = "[has(self.caBundle), has(self.caFrom), has(self.issueCertificate) && self.issueCertificate]"
+_HAS_ONE_CA = (
+    "has(self.injectCABundle) && self.injectCABundle"
+    " ? !(has(self.caFrom) && has(self.issueCertificate) && self.issueCertificate)"
+    f" : {_TRUST_SOURCES}.exists_one(each, each)"
+)
 
 
 class ServiceReference(Model):
@@ -47,7 +52,7 @@ class CAReference(Model):
 
 
 class Backend(Model):
-    model_config = ConfigDict(json_schema_extra=rule(f"{_TRUST_SOURCES}.exists_one(each, each)", _ONE_CA))
+    model_config = ConfigDict(json_schema_extra=rule(_HAS_ONE_CA, _ONE_CA))
 
     service: ServiceReference
     """The Service that leads to the backend. Its certificate must name <name>.<namespace>.svc."""
@@ -60,13 +65,17 @@ class Backend(Model):
     issue_certificate: bool | None = None
     """With true, the proxy keeps a certificate for the Service in the Secret webhook-proxy-backend, in the
     Service's namespace, and trusts it. The backend mounts that Secret. Set this, caBundle or caFrom."""
+    inject_ca_bundle: bool | None = Field(default=None, alias="injectCABundle")
+    """With true, the backend's operator writes caBundle as it runs, through its sidecar. Until then the route
+    needs no CA, and from then on caBundle takes the place of caFrom or issueCertificate."""
     self_recovery: bool = True
     """While the backend cannot be reached, admits the writes that restart a backend in this namespace, if
     they come from the cluster's own components or from a user who may change this route."""
 
     @model_validator(mode="after")
     def _one_ca(self) -> Self:
-        if sum(map(bool, (self.ca_bundle, self.ca_from, self.issue_certificate))) != 1:
+        others = bool(self.ca_from) + bool(self.issue_certificate)
+        if others > 1 or not (self.inject_ca_bundle or others + bool(self.ca_bundle) == 1):
             raise ValueError(_ONE_CA)
         return self
 

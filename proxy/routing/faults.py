@@ -68,6 +68,13 @@ def forbidden(route: Route, policy: NamespacePolicy) -> Fault | None:
     return None
 
 
+NOT_INJECTED = Fault(
+    "CANotFound",
+    "the operator has yet to write its CA; check that it runs, with its sidecar and its certificate "
+    "management on, or set spec.backend.caFrom",
+)
+
+
 def no_consent(route: Route) -> Fault:
     """The message does not tell whether the Service exists."""
     target, namespace = route.target, route.metadata.namespace

@@ -113,6 +113,7 @@ class Route:
     suspended: bool = False
     report_messages: bool = False
     release: str = ""  # The Helm release that it belongs to.
+    awaits_ca: bool = False  # Its operator has yet to inject a caBundle.
 
     @property
     def is_shared(self) -> bool:
@@ -152,9 +153,9 @@ def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
         report_messages=bool(spec.report_messages),
     )
     ca: bytes | CASource | Issuer = b""
-    if backend.issue_certificate:
+    if backend.issue_certificate and not backend.ca_bundle:
         ca = ISSUED
-    elif backend.ca_from:
+    elif backend.ca_from and not backend.ca_bundle:
         ca = CASource(backend.ca_from.kind, backend.ca_from.name, backend.ca_from.key)
     else:
         try:
@@ -163,6 +164,7 @@ def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
             )
         except ValueError:
             route.fault = Fault("InvalidSpec", "spec.backend.caBundle: is not base64; encode the PEM file")
+    route.awaits_ca = not (backend.ca_bundle or ca)
     service = backend.service
     route.target = Target(service.namespace or metadata.namespace, service.name, service.port, ca)
     if backend.ca_from and backend.ca_from.overlap_seconds is not None:

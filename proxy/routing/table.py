@@ -111,6 +111,8 @@ class RouteTable(RouteStore):
         return service
 
     def trust(self, route: Route) -> Trust:
+        if route.awaits_ca:
+            return Trust(fault=faults.NOT_INJECTED)
         if isinstance(ca := route.target.ca, bytes):
             return Trust(ca)
         if ca is ISSUED and not self._may_reach(route):  # Nothing will be issued, so it is not pending.

@@ -23,6 +23,7 @@ from proxy import __version__
 from proxy.kube import kubeconfig
 from proxy.model import wire
 from proxy.model.messages import CommandError
+from proxy.model.sidecar import Object
 
 JSON = "application/json"
 POD_CA = Path("/var/run/secrets/kubernetes.io/serviceaccount/ca.crt")
@@ -31,8 +32,6 @@ CONNECT_SECONDS = 10
 MAX_HEAD_BYTES = 2**20
 # A watch may be silent for minutes, so only TCP can tell that the API server is gone. This takes 45 s.
 _KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
-
-Object = dict[str, Any]
 
 
 class StatusError(Exception):

@@ -16,7 +16,7 @@ from proxy.routing.rules import Rule, split
 def bundle_problems(route: Route) -> list[Problem]:
     if route.fault:
         return [Problem(*route.fault.message.split(": ", 1))]
-    if not isinstance(route.target.ca, bytes):
+    if route.awaits_ca or not isinstance(route.target.ca, bytes):
         return []
     from proxy.trust.bundles import ca_problem  # It would slow `check` down, and most routes have no bundle.
 

@@ -12,8 +12,9 @@ from tests.support.releases.table import CURRENT, RELEASES
 # A changed pattern or CEL rule is reported as a narrowing. Once you have made sure that it takes all that
 # the released one took, put the reported line here, with the reason.
 KNOWN_TO_WIDEN = {
-    # Without issueCertificate, it is the released rule: exactly one of the other two.
-    ".spec.backend: has the new rule [has(self.caBundle), has(self.caFrom), "
+    # Without injectCABundle and issueCertificate, it is each released rule: exactly one source of trust.
+    ".spec.backend: has the new rule has(self.injectCABundle) && self.injectCABundle ? !(has(self.caFrom) && "
+    "has(self.issueCertificate) && self.issueCertificate) : [has(self.caBundle), has(self.caFrom), "
     "has(self.issueCertificate) && self.issueCertificate].exists_one(each, each)",
 }
 

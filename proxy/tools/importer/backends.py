@@ -14,6 +14,7 @@ from proxy.tools.importer.webhooks import ClientConfig, Native, ServiceReference
 
 CERT_MANAGER = "cert-manager.io"
 CA = str | CASource | Issuer  # A string is a bundle in base64.
+INJECTED = ""  # The bundle that an operator has yet to write.
 
 _SERVICE_URL = re.compile(
     r"https://(?P<name>[^./:]+)\.(?P<namespace>[^./:]+)\.svc(\.cluster\.local)?\.?"
@@ -31,7 +32,9 @@ class Backend(NamedTuple):
 
     def manifest(self) -> dict[str, Any]:
         trust: dict[str, Any] = {"issueCertificate": True}
-        if not isinstance(self.ca, Issuer):
+        if self.ca == INJECTED:
+            trust = {"injectCABundle": True}
+        elif not isinstance(self.ca, Issuer):
             trust = {"caBundle": self.ca} if isinstance(self.ca, str) else {"caFrom": self.ca._asdict()}
         return {"service": {"name": self.service, "port": self.port}, **trust}
 

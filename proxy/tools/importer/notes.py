@@ -8,7 +8,7 @@ from proxy.model.messages import one_line
 
 _WIDTH = 400  # Enough for any sentence. Only a list of names is longer.
 
-Level = Literal["dropped", "changed", "check"]
+Level = Literal["dropped", "changed", "info", "check"]
 
 
 class Note(NamedTuple):

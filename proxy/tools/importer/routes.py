@@ -17,8 +17,8 @@ from proxy.tools.importer.rules import Catalog
 from proxy.tools.importer.webhooks import Native
 from proxy.validation.rights import TooManyRightsError, rights_of
 
-_MAX_PER_LIST = 64  # As the schema allows.
-_SYNC_WAVE = "argocd.argoproj.io/sync-wave"
+MAX_PER_LIST = 64  # As the schema allows.
+SYNC_WAVE = "argocd.argoproj.io/sync-wave"
 RBAC = "rbac.authorization.k8s.io"
 
 
@@ -53,7 +53,7 @@ def _fits(translation: Translation, route: list[Translation], catalog: Catalog) 
     hooks = tuple(each.hook for each in (*route, translation))
     if (
         translation.backend != route[0].backend
-        or sum(h.type == translation.hook.type for h in hooks) > _MAX_PER_LIST
+        or sum(h.type == translation.hook.type for h in hooks) > MAX_PER_LIST
     ):
         return False
     if translation.hook.type != CONVERSION and _disagrees(translation.native, route):
@@ -85,7 +85,7 @@ def inherited(origins: Iterable[dict[str, Any]]) -> dict[str, Any]:
         for field_ in ("labels", "annotations"):
             for key, value in origin.get(field_, {}).items():
                 known = merged.setdefault(field_, {}).setdefault(key, value)
-                if key == _SYNC_WAVE:
+                if key == SYNC_WAVE:
                     with suppress(TypeError, ValueError):
                         merged[field_][key] = min(known, value, key=int)
     return merged

@@ -41,6 +41,7 @@ from proxy.tools.importer.rewrite.exemption import exempt_backend, labels_of
 from proxy.tools.importer.rewrite.placement import Placement
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.rewrite.roles import Roles, is_rbac
+from proxy.tools.importer.rewrite.sidecar import Sidecars
 from proxy.tools.importer.rewrite.workloads import without_futile_jobs
 from proxy.tools.importer.rules import Catalog
 from proxy.tools.importer.webhooks import Native, is_configuration
@@ -53,6 +54,7 @@ def print_stream(
     admin_output: Path | None,
     tenants: list[tuple[str, str]],
     aggregate: bool,
+    image: str | None,
 ) -> None:
     """`tenants` are the kinds and names of those who apply the stream, if they are known."""
     namespace = destination.namespace
@@ -65,7 +67,7 @@ def print_stream(
         raise CommandError(f"{admin_output} is also an input; choose another --admin-output")
     defined = frozenset(each.group for each in served_by(documents))
     catalog = replace(catalog, for_tenant=True, defined_groups=defined)
-    rewritten = rewrite(documents, destination, catalog, subjects, aggregate)
+    rewritten = rewrite(documents, destination, catalog, subjects, aggregate, image)
     print_notes(rewritten.notes)
     require_room(rewritten.imported, destination, catalog)
 
@@ -108,8 +110,12 @@ def rewrite(
     catalog: Catalog,
     tenants: list[Subject],
     aggregate: bool,
+    image: str | None,
 ) -> Rewritten:
-    """`tenants` get the rights that the tenant needs. With `aggregate`, every namespace's admin does."""
+    """`tenants` get the rights that the tenant needs. With `aggregate`, every namespace's admin does.
+
+    `image` is the sidecar's, if the operator is to have one.
+    """
     notes: list[Note] = []
     namespace, documents = destination.namespace, _latest(documents, notes)
     backends = _backend_namespaces(webhooks.find(documents, [])) - {destination.proxy_namespace}
@@ -123,7 +129,7 @@ def rewrite(
     objects = without_futile_jobs(placed.tenant, roles.access, notes)
 
     configurations = [move.rewritten(each, notes) for each in documents if is_configuration(each)]
-    empty = (each for each in configurations if not each.at(list, "webhooks"))
+    empty = (each for each in configurations if not (each.at(list, "webhooks") or image))
     notes += (Note("dropped", each.subject, "it has no webhooks") for each in empty)
     natives = webhooks.find([*configurations, *placed.definitions], notes)
     homes = [labels_of(each, documents) for each in backends]
@@ -132,7 +138,11 @@ def rewrite(
         if (service := native.client.service) and service.namespace in move.left:
             service.namespace = namespace
     finder = CAFinder(objects, natives, roles.access, moved=bool(backends - {namespace}))
-    imported = import_webhooks(natives, finder.find, destination, catalog)
+    sidecars = Sidecars(image, objects, roles.access, destination, catalog, notes)
+    find_ca = sidecars.unguessed(finder.find)
+    imported = import_webhooks(natives, find_ca, destination, catalog)
+    imported = sidecars.routes(imported, originals := [*configurations, *placed.definitions], find_ca)
+    sidecar_roles, granted = sidecars.roles(imported, originals)
     translations = imported.translations
     issued = {each.backend.service for each in translations if each.backend.ca is ISSUED}
     objects = with_issued_certificates(objects, issued, notes)
@@ -148,9 +158,9 @@ def rewrite(
         namespace,
         [converted_by_proxy(each, destination, notes) for each in placed.definitions],
         placed.administrator,
-        [*added, *roles.added],
+        [*added, *roles.added, *granted],
     )
-    notes += [*imported.notes, *advice(objects, translations, roles.access, destination)]
+    notes += [*imported.notes, *advice(objects, translations, sidecars.remaining(), destination)]
     notes += unknown_kinds(objects, catalog.discovery, destination)
     if added and not (tenants or aggregate):
         resources = listing(
@@ -159,7 +169,8 @@ def rewrite(
         advised = "the administrator's file gives nobody your rights on these; name yourself with --tenant"
         notes.append(Note("check", resources, advised))
     # Rights come before the Pods that use them, and routes after all that they could refuse.
-    tenant = [*roles.manifests, *(each.body for each in objects), *imported.ca_roles, *imported.routes]
+    bodies = [each.body for each in sidecars.added_to(objects)]
+    tenant = [*roles.manifests, *sidecar_roles, *bodies, *imported.ca_roles, *imported.routes]
     return Rewritten(tenant, admin_file, imported, notes)
 
 

@@ -128,6 +128,14 @@ class Workload:
         """With one field of the Pod's spec replaced."""
         return self.document.with_value(value, *self._path, "spec", key)
 
+    @property
+    def pod(self) -> dict[str, Any]:
+        """The Pod's spec, as written."""
+        return self.document.at(dict, *self._path, "spec")
+
+    def with_pod(self, spec: dict[str, Any]) -> Document:
+        return self.document.with_value(spec, *self._path, "spec")
+
 
 def is_workload(document: Document) -> bool:
     return (document.group, document.kind) in _TEMPLATES
