@@ -55,7 +55,7 @@ class Monitoring:
     ) -> None:
         self._metrics, self._budgets, self._authorize = metrics, budgets, authorize
         self._unready = unready  # Says why the replica is not ready, or None if it is.
-        # In seconds on the event loop. The whole view of 10,000 routes takes about 0.1 s.
+        # In seconds on the event loop. The whole view of 10,000 routes takes up to 0.2 s.
         self._administrators = Share(rate=0.25, burst=2)
         self._anonymous = AnonymousShares(rate=0.1, burst=1, fraction=0.25)
 

@@ -77,11 +77,17 @@ def test_the_tenants_row_shows_no_other_namespace(prometheus):
 
 def test_a_failing_backend_raises_alerts_for_its_tenant_and_none_about_the_health_of_the_proxy(prometheus):
     def raised():
-        alerts = {name: each["labels"].get("namespace") for name, each in prometheus.active_alerts().items()}
-        alerts.pop("WebhookProxyBackendUnhealthy", None)  # It depends on how close together the calls were.
-        assert alerts == dict.fromkeys(
-            ["WebhookProxyBackendFailing", "WebhookProxyBackendFailingOpen"], prometheus.tenant
-        )
+        alerts = [each["labels"] for each in prometheus.api("alerts")["alerts"]]
+
+        def about(namespace):
+            return {each["alertname"] for each in alerts if each.get("namespace") == namespace}
+
+        assert about(None) == about("webhook-proxy") == set()
+        # Whether the backend counts as unhealthy depends on how close together the calls were.
+        assert about(prometheus.tenant) - {"WebhookProxyBackendUnhealthy"} == {
+            "WebhookProxyBackendFailing",
+            "WebhookProxyBackendFailingOpen",
+        }
         return True
 
     eventually(raised)
