@@ -41,7 +41,7 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: WebhookRoute sends the admission and conversion reviews of its own namespace to a Service.
+        description: WebhookRoute has the writes to its own namespace reviewed by a Service, or judged by CEL.
         required:
         - spec
         type: object
@@ -55,9 +55,11 @@ spec:
           metadata:
             type: object
           spec:
-            required:
-            - backend
             type: object
+            x-kubernetes-validations:
+            - message: backend is required, unless every webhook has validations
+              rule: has(self.backend) || (!has(self.mutating) || size(self.mutating) == 0) && (!has(self.conversion)
+                || size(self.conversion) == 0) && (!has(self.validating) || self.validating.all(each, has(each.validations)))
             description: The backend, and the requests that it receives.
             properties:
               backend:
@@ -69,7 +71,8 @@ spec:
                   rule: 'has(self.injectCABundle) && self.injectCABundle ? !(has(self.caFrom) && has(self.issueCertificate)
                     && self.issueCertificate) : [has(self.caBundle), has(self.caFrom), has(self.issueCertificate)
                     && self.issueCertificate].exists_one(each, each)'
-                description: The HTTPS server that receives this route's reviews.
+                description: The HTTPS server that receives this route's reviews. A route needs none if all its
+                  webhooks have validations.
                 properties:
                   service:
                     required:
@@ -367,6 +370,71 @@ spec:
                       - Warn
                       - Audit
                       type: string
+                    validations:
+                      maxItems: 256
+                      minItems: 1
+                      type: array
+                      description: With these, the webhook calls no backend. The proxy judges the request itself,
+                        as Kubernetes would by a ValidatingAdmissionPolicy, and the first that fails gives the denial.
+                      items:
+                        description: A test that a request must pass.
+                        required:
+                        - expression
+                        type: object
+                        properties:
+                          expression:
+                            description: A boolean CEL expression over object, oldObject, request, namespaceObject,
+                              params and variables. There is no authorizer. If it is false the request is denied,
+                              and if it errs failurePolicy applies.
+                            maxLength: 32768
+                            minLength: 1
+                            type: string
+                          message:
+                            maxLength: 8192
+                            type: string
+                            description: What the writer is told. Unset means "failed expression:" and the expression.
+                          messageExpression:
+                            maxLength: 32768
+                            minLength: 1
+                            type: string
+                            description: A CEL expression that gives the message. If it errs, or its result is empty,
+                              over 5 KiB or of several lines, `message` is used.
+                          reason:
+                            enum:
+                            - Unauthorized
+                            - Forbidden
+                            - Invalid
+                            - RequestEntityTooLarge
+                            type: string
+                            description: The denial's reason, whose status code is 401, 403, 422 or 413. Unset means
+                              Invalid.
+                        x-kubernetes-preserve-unknown-fields: true
+                    variables:
+                      maxItems: 256
+                      type: array
+                      description: Named expressions for the validations.
+                      items:
+                        description: A value that the validations, and the later variables, read as variables.<name>.
+                        required:
+                        - name
+                        - expression
+                        type: object
+                        properties:
+                          name:
+                            description: A CEL identifier, unique within its list.
+                            maxLength: 253
+                            pattern: ^([_a-zA-Z][_a-zA-Z0-9]*)$
+                            type: string
+                          expression:
+                            description: A CEL expression. It is evaluated only if it is read, and at most once
+                              for a request.
+                            maxLength: 32768
+                            minLength: 1
+                            type: string
+                        x-kubernetes-preserve-unknown-fields: true
+                    params:
+                      description: Any JSON, which the match conditions, variables and validations read as params.
+                      x-kubernetes-preserve-unknown-fields: true
                   x-kubernetes-preserve-unknown-fields: true
               mutating:
                 description: 'Mutating webhooks. They are called in order: by route name, then by position in this

@@ -16,6 +16,7 @@ Run = Callable[[Frame], Value]
 # The API server allows an expression a cost of a million, and an iteration costs it more than one.
 MAX_ITERATIONS = 1_000_000
 ITERATIONS = "@iterations"  # The frame's key for an iterator that raises once no iteration is left.
+VARIABLES = "@variables"  # Its key for a mapping that evaluates a webhook's variables as they are read.
 
 
 class Code(NamedTuple):

@@ -14,6 +14,7 @@ from proxy.cel import macros, selection, types
 from proxy.cel.code import Code, Compile, Frame, Run, Scope, constant, optional_content
 from proxy.cel.library import CONSTANTS, FUNCTIONS, METHODS
 from proxy.cel.library.overloads import Overload
+from proxy.cel.objects import NAMESPACE, REQUEST
 from proxy.cel.syntax import (
     MAX_DEPTH,
     TOO_DEEP,
@@ -33,9 +34,17 @@ from proxy.cel.values import Map, Option, Value, as_key, no_overload, type_name
 
 _Macro = Callable[[Call, Scope, Compile], Code]
 
-_VARIABLES = {name: Code(DYN, itemgetter(name)) for name in ("object", "oldObject", "request")}
-# The API server declares it for every kind of expression, but looks the Namespace up only for its policies.
-_VARIABLES["namespaceObject"] = Code(DYN, lambda frame: None)
+TYPED_ROOTS = {
+    name: Code(type_, itemgetter(name))
+    for name, type_ in {
+        "object": DYN,
+        "oldObject": DYN,
+        "request": REQUEST,
+        "namespaceObject": NAMESPACE,
+    }.items()
+}
+# A stored match condition is run with these, so it may read a field that Kubernetes does not declare.
+UNTYPED_ROOTS = {name: code._replace(type=DYN) for name, code in TYPED_ROOTS.items()}
 _LAZY_OPERATORS: dict[str, _Macro] = {"&&": macros.junction, "||": macros.junction, "?:": macros.conditional}
 # Each method that is not a plain function, and the numbers of arguments that it takes.
 _MACROS: dict[str, tuple[_Macro, set[int]]] = {
@@ -60,8 +69,9 @@ class UnknownNamesError(Exception):
     """The expression uses variables or functions that do not exist here. `args` has their names."""
 
 
-def compile_tree(tree: Node) -> Code:
-    scope = Scope(_VARIABLES, 0, [])
+def compile_tree(tree: Node, roots: dict[str, Code] = UNTYPED_ROOTS) -> Code:
+    """`roots` are the names that the expression may start from."""
+    scope = Scope(roots, 0, [])
     try:
         code = _compile(tree, scope)
     except CompileError:

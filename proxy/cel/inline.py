@@ -13,9 +13,9 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from proxy.cel import language, reads
-from proxy.cel.code import Run
+from proxy.cel.code import Run, new_frame
 from proxy.cel.compiler import UnknownNamesError, compile_tree
-from proxy.cel.jobs import Failure, Value
+from proxy.cel.jobs import Expression, Failure, Value
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
 from proxy.cel.syntax import Call, CompileError, ListLiteral, Literal, MapLiteral, Node, children
@@ -46,9 +46,12 @@ class _Plan(NamedTuple):
     size: int = 0  # In bytes, estimated.
 
 
-def evaluate(expressions: Sequence[str], review: bytes) -> tuple[dict[str, Value], bytes]:
+def evaluate(expressions: Sequence[Expression], review: bytes) -> tuple[dict[Expression, Value], bytes]:
     """The values of those that are cheap, and as much of the review as a worker needs for the others."""
-    plans = {text: _plan(text) if len(text) <= MAX_LENGTH else _Plan() for text in _for_a_moment(expressions)}
+    plans = {
+        each: _plan(each) if isinstance(each, str) and len(each) <= MAX_LENGTH else _Plan()
+        for each in _for_a_moment(expressions)
+    }
     if len(review) > _EXCERPT_BYTES and len(plans) == len(expressions):
         part = reads.excerpt(review, frozenset().union(*(plan.paths for plan in plans.values())))
         review = part if len(part) <= MAX_BYTES else review
@@ -59,18 +62,18 @@ def evaluate(expressions: Sequence[str], review: bytes) -> tuple[dict[str, Value
         variables = language.variables_of(wire.decode(wire.anything, review)["request"])
     except wire.MalformedError:
         return {}, review
-    values = {}
+    values: dict[Expression, Value] = {}
     for text in _for_a_moment(cheap):
         _, code, steps, scans, _ = plans[text]
         passes = MAX_STEPS // (steps + scans * len(review) // _SCANNED_BYTES_PER_STEP)
         if code and passes:
-            value = language.run(code, variables, iterations=passes - 1)
+            value = language.truth(code, new_frame(variables, iterations=passes - 1))
             if not (isinstance(value, Failure) and value.over_limit):
                 values[text] = value
     return values, review
 
 
-def _for_a_moment(expressions: Iterable[str]) -> Iterator[str]:
+def _for_a_moment(expressions: Iterable[Expression]) -> Iterator[Expression]:
     until = time.thread_time() + _SECONDS
     for each in expressions:
         yield each

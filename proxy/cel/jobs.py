@@ -5,6 +5,7 @@ import struct
 from msgspec import Raw, Struct
 
 from proxy.model import wire
+from proxy.model.validations import Validations, Violation
 
 LENGTH = struct.Struct("!I")
 
@@ -16,16 +17,18 @@ class Failure(Struct, frozen=True):
     over_limit: bool = False  # It is a limit of ours, which a large or deep object can reach.
 
 
-Value = bool | Failure
+Expression = str | Validations  # A match condition, or all the CEL of a webhook that has validations.
+Value = bool | Failure | list[Violation]
 
 
 class Job(Struct):
-    expressions: tuple[str, ...]  # One webhook's, which are evaluated until one is false.
-    review: Raw = wire.NULL  # Without a review, they are only compiled, and are true if they do compile.
+    expressions: tuple[Expression, ...]  # One webhook's, which are evaluated until one is false.
+    review: Raw = wire.NULL  # Without a review, they are only compiled, and their values say what is wrong.
     seconds: float = 0  # Of processor time, after which the job is interrupted.
     kill_after: float = 0  # The same, for a job that cannot be.
     # Later webhooks', to save those their own trip. They get a moment, and cannot make the job fail.
-    extras: tuple[str, ...] = ()
+    extras: tuple[Expression, ...] = ()
+    namespace: Raw = wire.NULL  # The value of `namespaceObject`, if any of them reads it.
 
 
 class Reply(Struct):

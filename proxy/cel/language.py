@@ -1,4 +1,4 @@
-"""Match conditions: CEL with Kubernetes' libraries, evaluated as kube-apiserver 1.34 does.
+"""CEL with Kubernetes' libraries, evaluated as kube-apiserver 1.34 does.
 
 An expression goes through `lexer`, `parser` and `compiler`, and comes out as closures over decoded JSON.
 No part of it is ever run as Python.
@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
 
-from proxy.cel.code import MAX_ITERATIONS, Run, new_frame
-from proxy.cel.compiler import UnknownNamesError, compile_tree
+from proxy.cel import reads
+from proxy.cel.code import Code, Frame, Run, new_frame
+from proxy.cel.compiler import TYPED_ROOTS, UNTYPED_ROOTS, UnknownNamesError, compile_tree
 from proxy.cel.jobs import Failure, Value
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
 from proxy.cel.syntax import CompileError
-from proxy.cel.types import BOOL, DYN
+from proxy.cel.types import BOOL, DYN, Type
 from proxy.cel.values import EvaluationError, LimitError
 
 # An eighth of a worker's memory. It holds some 5,000 ordinary conditions.
@@ -37,14 +38,22 @@ class Outcome(NamedTuple):
     over_limit: bool = False  # The error is a limit that a large or deep object can reach.
 
 
-class _Program(NamedTuple):
+class Program(NamedTuple):
     code: Run | str  # The closure, or the reason why the expression does not compile.
     size: int  # In bytes, estimated.
+    type: Type = DYN
+    paths: frozenset[reads.Path] = frozenset()  # What it reads, if that may include the Namespace.
 
 
 def problem(expression: str) -> str | None:
-    """Returns why the expression cannot be a match condition, or None if it can."""
+    """Why the expression cannot run as a match condition, if it cannot."""
     code = _program(expression).code
+    return code if isinstance(code, str) else None
+
+
+def lapse(expression: str) -> str | None:
+    """Why Kubernetes would refuse a match condition that does run here, such as for a misspelt field."""
+    code = compile_text(expression, TYPED_ROOTS, BOOL).code
     return code if isinstance(code, str) else None
 
 
@@ -69,20 +78,27 @@ def variables_of(request: dict[str, Any]) -> dict[str, Any]:
     return {
         "object": request.get("object"),
         "oldObject": request.get("oldObject"),
+        "namespaceObject": None,  # The API server looks the Namespace up for no match condition.
         # In a condition, the API server gives `resource` as it was asked for, even after a conversion.
         "request": {key: value for key, value in request.items() if key not in ("object", "oldObject")}
         | {"resource": request.get("requestResource") or request["resource"]},
     }
 
 
-def value_of(expression: str, variables: dict[str, Any]) -> Value:
-    code = _program(expression).code
-    return Failure(code) if isinstance(code, str) else run(code, variables)
+def value_of(expression: str, variables: dict[str, Any]) -> bool | Failure:
+    """Of a match condition."""
+    return truth(_program(expression).code, new_frame(variables))
 
 
-def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) -> Value:
+def truth(code: Run | str, frame: Frame) -> bool | Failure:
+    value = run(code, frame)
+    return value if isinstance(value, bool | Failure) else Failure("does not evaluate to a bool")
+
+
+def run(code: Run | str, frame: Frame) -> Any:
+    """A program's value, or a Failure."""
     try:
-        value = code(new_frame(variables, iterations))
+        return Failure(code) if isinstance(code, str) else code(frame)
     except EvaluationError as error:
         return Failure(_one_line(str(error)))
     except LimitError as error:
@@ -93,7 +109,6 @@ def run(code: Run, variables: dict[str, Any], iterations: int = MAX_ITERATIONS) 
         return Failure("reads a number that is too large for a double")
     except MemoryError:
         return Failure("needs too much memory", over_limit=True)
-    return value if type(value) is bool else Failure("does not evaluate to a bool")
 
 
 def estimated_bytes(expression: str, tokens: int) -> int:
@@ -102,20 +117,25 @@ def estimated_bytes(expression: str, tokens: int) -> int:
 
 
 @cached(LRUCache(MAX_CACHE_BYTES, getsizeof=lambda program: program.size), key=lambda expression: expression)
-def _program(expression: str) -> _Program:
+def _program(expression: str) -> Program:
+    return compile_text(expression, UNTYPED_ROOTS, BOOL)
+
+
+def compile_text(expression: str, roots: dict[str, Code], wanted: Type) -> Program:
     try:
         tokens = tokenize(expression)
-        code = compile_tree(parse(tokens))
+        code = compile_tree(tree := parse(tokens), roots)
     except CompileError as error:
         before = expression[: error.offset].split("\n")
         reason = f"does not compile: {len(before)}:{len(before[-1]) + 1}: {error}"
     except UnknownNamesError as error:
         reason = f"uses what is unknown or not supported: {', '.join(error.args)}"
     else:
-        if code.type in (BOOL, DYN):
-            return _Program(code.run, estimated_bytes(expression, len(tokens)))
-        reason = f"must evaluate to a bool, not to {code.type}"
-    return _Program(_one_line(reason), estimated_bytes(expression, 0))
+        if DYN in (code.type, wanted) or code.type == wanted:
+            paths = frozenset(reads.paths_in(tree) if "namespaceObject" in expression else ())
+            return Program(code.run, estimated_bytes(expression, len(tokens)), code.type, paths)
+        reason = f"must evaluate to a {wanted}, not to {code.type}"
+    return Program(_one_line(reason), estimated_bytes(expression, 0))
 
 
 def _one_line(message: str) -> str:

@@ -17,7 +17,10 @@ Path = tuple[str, ...]  # It starts at the review's `request`, so the empty path
 
 # An excerpt's decoder needs a class for each prefix of each path. These keep making it to 1 or 2 ms.
 _MAX_DEPTH, _MAX_PATHS = 3, 32
-_ROOTS: dict[str, Path] = {"object": ("object",), "oldObject": ("oldObject",), "request": ()}
+_ROOTS: dict[str, Path] = {
+    "request": (),
+    **{name: (name,) for name in ("object", "oldObject", "namespaceObject")},
+}
 _KEY = re.compile(r"[-\w./]+", re.ASCII)  # Covers the keys of fields, labels and ConfigMaps.
 _ALWAYS = frozenset({("resource",), ("requestResource",)})  # The variable `request` is made from these.
 

@@ -4,12 +4,13 @@ A chain of them is one unit, as in cel-go: from its first `?`, or from a root th
 step is optional. Null and scalars have no fields, so an optional step finds nothing there.
 """
 
+from difflib import get_close_matches
 from functools import partial
 from typing import NamedTuple
 
 from proxy.cel import types
-from proxy.cel.code import Code, Compile, Frame, Run, Scope, require
-from proxy.cel.syntax import Call, CompileError, Node, Select
+from proxy.cel.code import VARIABLES, Code, Compile, Frame, Run, Scope, require
+from proxy.cel.syntax import Call, CompileError, Name, Node, Select
 from proxy.cel.types import BOOL, DYN, INT, LIST, MAP, OPTIONAL, Type
 from proxy.cel.values import (
     NONE,
@@ -68,6 +69,8 @@ def _chain(last: Select, scope: Scope, compile_: Compile) -> tuple[Type, Run, li
         nodes.append(node)
         node = node.operand
     type_, root, _ = compile_(node, scope)
+    if type_.name == "kubernetes.variables" and isinstance(node, Name) and isinstance(nodes[-1].key, str):
+        root = partial(_one_variable, nodes[-1].key)
     steps = []
     for node in reversed(nodes):
         if isinstance(node.key, str):
@@ -81,12 +84,19 @@ def _chain(last: Select, scope: Scope, compile_: Compile) -> tuple[Type, Run, li
     return type_, root, steps
 
 
+def _one_variable(name: str, frame: Frame) -> Value:
+    """In place of all of `variables`, so that the others are not evaluated."""
+    return {name: frame[VARIABLES][name]}
+
+
 def _selected_type(node: Select, operand: Type, index: Code | None) -> Type:
     container = operand.parameters[0] if operand.name == OPTIONAL else operand
     if index and container in (DYN, types.NULL):
         return DYN  # As in cel-go, the result is dyn even for `a[?b]`.
     if container == DYN:
         found = DYN
+    elif container.fields is not None and not index:
+        found = _field_type(node, dict(container.fields))
     elif container.name == MAP or (index and container.name == LIST):
         found = container.parameters[-1]
         if index:
@@ -94,6 +104,14 @@ def _selected_type(node: Select, operand: Type, index: Code | None) -> Type:
     else:
         raise CompileError(node.offset, f"{container} has no {'items' if index else 'fields'}")
     return types.generic(OPTIONAL, found) if node.optional or operand.name == OPTIONAL else found
+
+
+def _field_type(node: Select, fields: dict[str, Type]) -> Type:
+    assert isinstance(node.key, str)
+    if node.key not in fields:
+        hint = "".join(f"; did you mean '{each}'?" for each in get_close_matches(node.key[:64], fields, 1))
+        raise CompileError(node.offset, f"undefined field '{node.key}'{hint}")
+    return fields[node.key]
 
 
 def _walk(steps: list[_Step], value: Value, frame: Frame) -> Value:

@@ -14,6 +14,7 @@ class Type(Struct, frozen=True):
 
     name: str
     parameters: tuple["Type", ...] = ()
+    fields: tuple[tuple[str, "Type"], ...] | None = None  # Only an object has them, such as `request`.
 
     def __str__(self) -> str:
         return f"{self.name}({', '.join(map(str, self.parameters))})" if self.parameters else self.name

@@ -12,7 +12,8 @@ from types import FrameType
 import msgspec
 
 from proxy.cel import language as cel
-from proxy.cel.jobs import LENGTH, Failure, Job, Reply, frame
+from proxy.cel import validations
+from proxy.cel.jobs import LENGTH, Expression, Job, Reply, Value, frame
 from proxy.model import wire
 
 # Two objects of 3 MB take about 100 MB once decoded.
@@ -33,16 +34,23 @@ class _SliceOver(BaseException):
 def evaluate(job: Job) -> Reply:
     review = wire.decode(wire.anything, wire.fold(bytes(job.review)))
     if review is None:
-        return Reply([Failure(problem) if problem else True for problem in map(cel.problem, job.expressions)])
+        return Reply(list(map(validations.faults_of, job.expressions)))
     variables, reply = cel.variables_of(review["request"]), Reply([])
+    namespace = wire.decode(wire.anything, job.namespace)
+
+    def value_of(each: Expression) -> Value:
+        if isinstance(each, str):
+            return cel.value_of(each, variables)
+        return validations.value_of(each, review["request"], namespace)
+
     for expression in job.expressions:
-        reply.values.append(cel.value_of(expression, variables))
+        reply.values.append(value_of(expression))
         if reply.values[-1] is False:
             break
     signal.setitimer(signal.ITIMER_VIRTUAL, _EXTRA_SECONDS, _INTERRUPT_AGAIN_SECONDS)
     try:
         for expression in job.extras:
-            reply.extras.append(cel.value_of(expression, variables))
+            reply.extras.append(value_of(expression))
     except (_SliceOver, MemoryError):
         pass
     return reply

@@ -17,7 +17,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from proxy.certs import tls
-from proxy.controllers.registration.entries import INVOCATIONS, entry_path
+from proxy.controllers.registration.entries import GUARDED, INVOCATIONS, entry_path
 from proxy.kube.api import API, APIError
 from proxy.kube.queue import WorkQueue
 from proxy.kube.watched import Watched
@@ -164,7 +164,7 @@ def _compare(
         subject = f"the {type_} configuration {names.CONFIGURATION}"
         if configuration is None:
             return Result("failed", "NotRegistered", f"{subject} does not exist; apply the manifests again")
-        invocations = ("", *INVOCATIONS) if type_ == MUTATING else ("",)
+        invocations = ("", *INVOCATIONS) if type_ == MUTATING else ("", GUARDED)
         services = [client_config(namespace, entry_path(type_, each), b"")["service"] for each in invocations]
         # Hundreds of entries have the same clientConfig, so each distinct one is checked once.
         for config in {repr(each): each for each in configuration.client_configs()}.values():

@@ -164,7 +164,9 @@ async def _validate(hooks: Sequence[Hook], run: Run, judgement: Judgement) -> No
     for hook in hooks:
         if isinstance(applies := await run.applies(hook, hooks), Result):
             await judgement.add(hook, request, applies)
-            if judgement.is_settled:  # As natively, a condition's error means that none is called.
+            if (
+                judgement.is_settled
+            ):  # As natively, none is called after a condition's error or a validation's denial.
                 return
         elif applies:
             wanted.append(hook)

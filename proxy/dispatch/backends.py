@@ -170,7 +170,7 @@ class Backends:
         return backend
 
     def _new_pool(self, route: Route) -> Pool | Fault:
-        endpoint = self._table.resolve(route)
+        endpoint = self._table.resolve(route) or Fault("NoBackend", "the route has no backend")
         return endpoint if isinstance(endpoint, Fault) else Pool(endpoint, self._connections)
 
     def _follow(self, namespace: str) -> None:

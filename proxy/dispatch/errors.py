@@ -13,6 +13,10 @@ class ConditionError(CallError):
     """A match condition had no value. As in the API server, `Fail` makes that a 403 and not a 500."""
 
 
+class ValidationError(CallError):
+    """An expression of a webhook with validations had no value. As in Kubernetes, `Fail` makes that a 422."""
+
+
 class PatchError(BadAnswerError):
     """A patch does not apply, or the object is unreadable. As natively, that fails even under `Ignore`."""
 
@@ -22,7 +26,7 @@ class TooLargeError(LimitError):
 
 
 class ConditionLimitError(LimitError):
-    """The match conditions needed more time or memory than they may have."""
+    """A webhook's expressions needed more time or memory than they may have."""
 
 
 def fault_of(error: NoAnswer) -> Fault:

@@ -17,7 +17,7 @@ from proxy.budgets.budget import Claim
 from proxy.budgets.errors import BusyError, LimitError
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.context import RequestContext
-from proxy.dispatch.errors import NoAnswer, PatchError, fault_of
+from proxy.dispatch.errors import NoAnswer, PatchError, ValidationError, fault_of
 from proxy.dispatch.patch import Change
 from proxy.dispatch.recovery import SelfRecovery
 from proxy.dispatch.verdict import Verdict, denial, explanation, failure
@@ -42,6 +42,7 @@ class Result(NamedTuple):
     seconds: float | None = None  # None if it was not called.
     change: Change | None = None  # Worked out only for a trial or a scan.
     span: "CallSpan | None" = None
+    other_violations: tuple[str, ...] = ()  # The messages of the validations that failed after the first.
 
 
 def outcome_of(answer: Response | NoAnswer, forgives: bool) -> str:
@@ -96,7 +97,7 @@ class Judgement:
         if hook.enforcement == "Deny":
             outcome = self._enforce(hook, request, answer, is_recovery)
         else:
-            outcome = self._try_out(hook, request, answer, result.change)
+            outcome = self._try_out(hook, request, result)
         self._record(hook, request, result._replace(answer=answer), outcome)
 
     def pass_on_remarks(self, hook: Hook, response: Response) -> None:
@@ -124,9 +125,8 @@ class Judgement:
             self.verdict.refuse(status, outcome)
         return outcome
 
-    def _try_out(
-        self, hook: Hook, request: Request, answer: Response | NoAnswer, change: Change | None
-    ) -> str:
+    def _try_out(self, hook: Hook, request: Request, result: Result) -> str:
+        answer, change = result.answer, result.change
         outcome = _ON_TRIAL.get(outcome_of(answer, forgives=False), "would_patch" if change else "allowed")
         if outcome == "allowed":
             return outcome
@@ -135,8 +135,11 @@ class Judgement:
         else:
             message = f"{hook}: {change or explanation(answer.status)}"
         self.verdict.annotate(outcome.replace("_", "-"), message[:MAX_MESSAGE_LENGTH])
-        if hook.enforcement == "Warn":
+        # Kubernetes does not warn of a validation's error that it would ignore.
+        if hook.enforcement == "Warn" and (hook.fails_closed or not isinstance(answer, ValidationError)):
             self.verdict.warn(f"{outcome.replace('_', ' ')}: {message}")
+            for other in result.other_violations:
+                self.verdict.warn(f"would deny: {hook}: {other}")
         return outcome
 
     async def _is_recovery(self, route: Route, request: Request) -> bool:

@@ -8,10 +8,12 @@ from proxy.dispatch.answers import admission_answer
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
 from proxy.dispatch.context import RequestContext
-from proxy.dispatch.errors import NO_ANSWER, bare
+from proxy.dispatch.errors import NO_ANSWER, NoAnswer, ValidationError, bare
 from proxy.dispatch.judgement import Result
-from proxy.dispatch.verdict import trim
+from proxy.dispatch.verdict import refusal, trim
 from proxy.dispatch.working_copy import WorkingCopy
+from proxy.model.admission import Response
+from proxy.model.validations import Violation
 from proxy.routing.matching import matches_selector
 from proxy.routing.route import Hook
 
@@ -30,14 +32,36 @@ class Run:
         return Run(self._backends, self._conditions, WorkingCopy(self.copy.review, claim), self._context)
 
     async def applies(self, hook: Hook, hooks: Sequence[Hook]) -> bool | Result:
-        """Whether the selector and the conditions of one of `hooks` match. A Result if nobody can tell."""
+        """Whether the selector and the conditions of one of `hooks` match.
+
+        A Result if there is nothing to ask it: nobody can tell, or its validations have judged the review.
+        """
         try:
             await self.claim.pace()
             if hook.selector and not matches_selector(hook, self.copy.with_labels()):
                 return False
+            if hook.validations:
+                started = time.monotonic()
+                violations = await self._conditions.violations(hook, hooks, self.copy)
+                return violations is not None and self._judged(hook, violations, time.monotonic() - started)
             return not hook.conditions or await self._conditions.hold(hook, hooks, self.copy)
         except NO_ANSWER as error:
             return Result(bare(error))
+
+    def _judged(self, hook: Hook, violations: list[Violation], seconds: float) -> Result:
+        """As in Kubernetes, the first violation decides, and `Ignore` forgives each error by itself."""
+        counted = [each for each in violations if hook.fails_closed or not each.is_error] or violations[:1]
+        answer: Response | NoAnswer = Response(allowed=True)
+        if counted and counted[0].is_error:
+            answer = ValidationError(f"{counted[0].field} has no value", counted[0].message)
+        elif counted:
+            answer = Response(
+                allowed=False, status=refusal(self.copy.review.request, counted[0].reason, counted[0].message)
+            )
+        others = tuple(each.message for each in counted[1:])
+        return Result(
+            answer, seconds=seconds, span=self._context.traced_call(hook)[1], other_violations=others
+        )
 
     async def ask(self, hook: Hook, timeout: float | None = None) -> Result:
         (traceparent, span), started = self._context.traced_call(hook), time.monotonic()

@@ -7,7 +7,13 @@ from itertools import count, islice
 import msgspec
 
 from proxy.budgets.errors import BusyError
-from proxy.dispatch.errors import ConditionError, ConditionLimitError, NoAnswer, TooLargeError
+from proxy.dispatch.errors import (
+    ConditionError,
+    ConditionLimitError,
+    NoAnswer,
+    TooLargeError,
+    ValidationError,
+)
 from proxy.model import names
 from proxy.model.admission import JSON_PATCH, Cause, Details, Request, Response, Status
 from proxy.routing.route import Hook
@@ -17,6 +23,7 @@ MAX_WARNINGS = 256
 MAX_ANNOTATIONS = 256
 # Nobody reads more of a denial's causes, and a megabyte of empty ones takes thirty once decoded.
 MAX_CAUSES = 1024
+_CODES = {"Unauthorized": 401, "Forbidden": 403, "RequestEntityTooLarge": 413, "Invalid": 422}
 # Clients try ten times, so this lets them outlast a debt of minutes.
 _MAX_RETRY_SECONDS = 30
 
@@ -110,13 +117,21 @@ def explanation(status: Status | None) -> str:
 def failure(hook: Hook, error: NoAnswer, request: Request, for_controller: bool = False) -> Status:
     """The status that the API server gives when the same happens to a native webhook."""
     if isinstance(error, ConditionError | ConditionLimitError):
-        resource = request.request_resource or request.resource
-        details = Details(name=request.name or None, group=resource.group or None, kind=resource.resource)
-        return Status("Failure", 403, "Forbidden", f"{hook}: {error}", details)
+        return refusal(request, "Forbidden", f"{hook}: {error}")
+    if isinstance(error, ValidationError):
+        return refusal(request, "Invalid", f"{hook}: {error}")
     if isinstance(error, BusyError):
         # With a retry delay, client-go would keep the controller's worker for ten more tries.
         return throttled(f"{hook} could not answer just now: {error}", None if for_controller else error)
     return unreviewed(f"failed calling {hook}", error)
+
+
+def refusal(request: Request, reason: str, message: str) -> Status:
+    """As the API server words one of its own. kubectl prints only the causes of an `Invalid`."""
+    resource = request.request_resource or request.resource
+    causes: list[Cause | None] | None = [Cause(message=message)] if reason == "Invalid" else None
+    details = Details(request.name or None, resource.group or None, resource.resource, causes=causes)
+    return Status("Failure", _CODES[reason], reason, message, details)
 
 
 def unreviewed(subject: str, error: NoAnswer) -> Status:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from proxy.budgets.budget import Claim
-from proxy.cel.jobs import Value
+from proxy.cel.jobs import Expression, Value
 from proxy.dispatch.errors import PatchError
 from proxy.dispatch.patch import Change, Patches, change_of
 from proxy.model import wire
@@ -13,10 +13,10 @@ _BYTES_PER_LABEL = 200  # Two strings and their place in a dict, beside the text
 
 
 class Evaluation(NamedTuple):
-    """What is known of a few webhooks' match conditions. It is small, and so is not counted."""
+    """What is known of a few webhooks' expressions. It is small, and so is not counted."""
 
-    expressions: frozenset[str]
-    values: dict[str, Value]  # Of some of them.
+    expressions: frozenset[Expression]
+    values: dict[Expression, Value]  # Of some of them.
     excerpt: bytes  # The review itself, or a small part of it that is enough for all of them.
 
 

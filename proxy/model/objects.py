@@ -1,10 +1,15 @@
 """The few fields that the proxy reads of other Kubernetes objects."""
 
 from datetime import datetime
+from typing import Any
 
-from msgspec import Struct, field
+from msgspec import Struct, field, to_builtins
 
+from proxy.model import wire
 from proxy.model.patterns import Namespaces
+
+# Every Namespace is kept in memory. Most take 400 bytes, and one that several tools annotate a few thousand.
+MAX_NAMESPACE_BYTES = 32 * 1024
 
 
 class Metadata(Struct, rename="camel", gc=False):
@@ -40,8 +45,24 @@ class LabelledMetadata(Metadata):
     labels: dict[str, str] | None = None
 
 
+class NamespaceMetadata(LabelledMetadata):
+    generate_name: str | None = None
+    annotations: dict[str, str] | None = None
+    finalizers: list[str] | None = None
+
+
 class Namespace(Object, kw_only=True):
-    metadata: LabelledMetadata = field(default_factory=LabelledMetadata)
+    metadata: NamespaceMetadata = field(default_factory=NamespaceMetadata)
+    spec: dict[str, Any] = field(default_factory=lambda: {"finalizers": ["kubernetes"]})
+    status: dict[str, Any] = field(default_factory=lambda: {"phase": "Active"})
+
+    def as_seen_by_cel(self) -> bytes:
+        """`namespaceObject`, in JSON. Of one that is too large, only the name and the labels are kept."""
+        metadata = {key: value for key, value in to_builtins(self.metadata).items() if value}
+        whole = wire.encode({"metadata": metadata, "spec": self.spec, "status": self.status})
+        if len(whole) <= MAX_NAMESPACE_BYTES:
+            return whole
+        return wire.encode({"metadata": {"name": self.metadata.name, "labels": self.metadata.labels}})
 
 
 class ServicePort(Struct, frozen=True, gc=False):

@@ -26,6 +26,12 @@ _HAS_ONE_CA = (
     " ? !(has(self.caFrom) && has(self.issueCertificate) && self.issueCertificate)"
     f" : {_TRUST_SOURCES}.exists_one(each, each)"
 )
+_NEEDS_BACKEND = "backend is required, unless every webhook has validations"
+_CALLS_NOBODY = (
+    "(!has(self.mutating) || size(self.mutating) == 0)"
+    " && (!has(self.conversion) || size(self.conversion) == 0)"
+    " && (!has(self.validating) || self.validating.all(each, has(each.validations)))"
+)
 
 
 class ServiceReference(Model):
@@ -92,8 +98,11 @@ class Converter(Model):
 
 
 class RouteSpec(Model):
-    backend: Backend
-    """The HTTPS server that receives this route's reviews."""
+    model_config = ConfigDict(json_schema_extra=rule(f"has(self.backend) || {_CALLS_NOBODY}", _NEEDS_BACKEND))
+
+    backend: Backend | None = None
+    """The HTTPS server that receives this route's reviews. A route needs none if all its webhooks have
+    validations."""
     validating: list[ValidatingWebhook] = Field(
         default_factory=list, max_length=64, json_schema_extra=keyed_by("name")
     )
@@ -119,6 +128,14 @@ class RouteSpec(Model):
         key = "crd" if info.field_name == "conversion" else "name"
         require_unique(key, (getattr(item, key) for item in items))
         return items
+
+    @model_validator(mode="after")
+    def _calls_have_a_backend(self) -> Self:
+        if not self.backend and (
+            self.mutating or self.conversion or not all(w.validations for w in self.validating)
+        ):
+            raise ValueError(_NEEDS_BACKEND)
+        return self
 
 
 class Condition(Model):
@@ -167,7 +184,7 @@ class RouteMetadata(Model):
 
 
 class WebhookRoute(Model):
-    """WebhookRoute sends the admission and conversion reviews of its own namespace to a Service."""
+    """WebhookRoute has the writes to its own namespace reviewed by a Service, or judged by CEL."""
 
     api_version: Literal["webhookproxy.dev/v1alpha1"]
     """The versioned schema of this object."""

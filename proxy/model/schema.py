@@ -60,6 +60,10 @@ class Problem(NamedTuple):
         return f"{self.field}: {self.message}" if self.field else self.message
 
 
+class Lapse(Problem):
+    """A problem for which a new route is refused, and a stored one only warned about."""
+
+
 def problems_of(error: ValidationError, within: str = "") -> list[Problem]:
     problems = []
     for detail in error.errors(include_url=False):

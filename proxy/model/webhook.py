@@ -4,9 +4,9 @@ Every list and string has a greatest length, which the API server needs to estim
 """
 
 import posixpath
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 
 from proxy.model import names
 from proxy.model.schema import Model, keyed_by, matching, require_unique, rule
@@ -133,12 +133,55 @@ class Webhook(Model):
         return conditions
 
 
+Expression = Annotated[str, Field(min_length=1, max_length=32768)]
+
+
+class Variable(Model):
+    """A value that the validations, and the later variables, read as variables.<name>."""
+
+    name: Annotated[str, matching(r"[_a-zA-Z][_a-zA-Z0-9]*", 253)]
+    """A CEL identifier, unique within its list."""
+    expression: Expression
+    """A CEL expression. It is evaluated only if it is read, and at most once for a request."""
+
+
+class Validation(Model):
+    """A test that a request must pass."""
+
+    expression: Expression
+    """A boolean CEL expression over object, oldObject, request, namespaceObject, params and variables. There
+    is no authorizer. If it is false the request is denied, and if it errs failurePolicy applies."""
+    message: str | None = Field(default=None, max_length=8192)
+    """What the writer is told. Unset means "failed expression:" and the expression."""
+    message_expression: Expression | None = None
+    """A CEL expression that gives the message. If it errs, or its result is empty, over 5 KiB or of several
+    lines, `message` is used."""
+    reason: Literal["Unauthorized", "Forbidden", "Invalid", "RequestEntityTooLarge"] | None = None
+    """The denial's reason, whose status code is 401, 403, 422 or 413. Unset means Invalid."""
+
+
 class ValidatingWebhook(Webhook):
     """A webhook that allows or denies a request."""
 
     enforcement: Literal["Deny", "Warn", "Audit"] = "Deny"
     """Warn turns a denial or a failed call into a warning. Audit only records it, in an audit
     annotation and a metric."""
+    validations: list[Validation] | None = Field(default=None, min_length=1, max_length=256)
+    """With these, the webhook calls no backend. The proxy judges the request itself, as Kubernetes would by
+    a ValidatingAdmissionPolicy, and the first that fails gives the denial."""
+    variables: list[Variable] | None = Field(default=None, max_length=256)
+    """Named expressions for the validations."""
+    params: Any = Field(default=None, json_schema_extra={"x-kubernetes-preserve-unknown-fields": True})
+    """Any JSON, which the match conditions, variables and validations read as params."""
+
+    @field_validator("variables", "params")
+    @classmethod
+    def _serve_validations(cls, value: Any, info: ValidationInfo) -> Any:
+        if info.data.get("validations", ()) is None:
+            raise ValueError("has no effect without validations")
+        if info.field_name == "variables":
+            require_unique("name", (each.name for each in value))
+        return value
 
 
 class MutatingWebhook(Webhook):

@@ -1,19 +1,21 @@
 """A WebhookRoute in the compact form that reviews read. All per-route work is done here, once."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from itertools import chain
 from typing import Any, Final, NamedTuple
 
+from msgspec.structs import replace
 from pydantic import ValidationError
 
-from proxy.model import admission, conversion, webhook
+from proxy.model import admission, conversion, webhook, wire
 from proxy.model.interning import Interner
 from proxy.model.objects import Metadata
-from proxy.model.route import DEFAULT_CA_OVERLAP_SECONDS, Converter, RouteSpec
-from proxy.model.schema import bad_fields, problems_of, read_known
+from proxy.model.route import DEFAULT_CA_OVERLAP_SECONDS, Backend, Converter, RouteSpec
+from proxy.model.schema import Lapse, Problem, bad_fields, problems_of, read_known
+from proxy.model.validations import Validation, Validations, Violation
 from proxy.routing.rules import EVERYTHING, Rule, normal_form
 from proxy.routing.selectors import Selector, terms_of
 
@@ -83,6 +85,11 @@ class Hook:
     reinvoked: bool = False
     enforcement: str = "Deny"
     asked_timeout: int = 30
+    validations: Validations | None = None  # With these it calls nobody, and its conditions are among them.
+
+    def expressions(self) -> tuple[str | Validations, ...]:
+        """What must be evaluated before it is called, or in place of that."""
+        return (self.validations,) if self.validations else tuple(text for _, text in self.conditions)
 
     @property
     def strict(self) -> bool:
@@ -116,6 +123,10 @@ class Route:
     awaits_ca: bool = False  # Its operator has yet to inject a caBundle.
 
     @property
+    def has_backend(self) -> bool:
+        return bool(self.target.service)
+
+    @property
     def is_shared(self) -> bool:
         """Whether it names another namespace's Service."""
         return self.target.namespace not in ("", self.metadata.namespace)
@@ -129,13 +140,21 @@ class Route:
             for position, hook in enumerate(hook for hook in self.hooks if hook.type == type_):
                 yield f"spec.{type_}[{position}]", hook
 
-    def expressions(self) -> dict[str, str]:
-        """Every CEL expression, by its field in the spec."""
+    def expressions(self) -> dict[str, str | Validations]:
+        """Each match condition by its field in the spec, and each webhook's validations by that webhook's."""
         return {
-            f"{field}.matchConditions[{position}].expression": expression
+            field if hook.validations else f"{field}.matchConditions[{position}].expression": expression
             for field, hook in self.admission_hooks()
-            for position, (_, expression) in enumerate(hook.conditions)
+            for position, expression in enumerate(hook.expressions())
         }
+
+    def problems(self, faults: Iterable[list[Violation]]) -> list[Problem]:
+        """From what was found in compiling each of `expressions`."""
+        return [
+            (Problem if each.is_error else Lapse)(f"{field}.{each.field}".rstrip("."), each.message)
+            for field, found in zip(self.expressions(), faults, strict=True)
+            for each in found
+        ]
 
     def log_fields(self) -> dict[str, str]:
         return {"namespace": self.metadata.namespace, "route": self.metadata.name}
@@ -145,13 +164,21 @@ class Route:
 
 
 def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
-    backend = spec.backend
-    route = Route(
-        metadata,
-        self_recovery=backend.self_recovery,
-        suspended=bool(spec.suspend),
-        report_messages=bool(spec.report_messages),
+    route = Route(metadata, suspended=bool(spec.suspend), report_messages=bool(spec.report_messages))
+    if spec.backend:
+        _set_backend(route, spec.backend)
+    route.hooks = (
+        *(_hook(route, VALIDATING, each) for each in spec.validating),
+        *(_hook(route, MUTATING, each) for each in spec.mutating),
+        *(_converter(route, each) for each in spec.conversion),
     )
+    ca = route.target.ca
+    route.size = (len(ca) if isinstance(ca, bytes) else 0) + sum(map(_size, route.hooks))
+    return route
+
+
+def _set_backend(route: Route, backend: Backend) -> None:
+    route.self_recovery = backend.self_recovery
     ca: bytes | CASource | Issuer = b""
     if backend.issue_certificate and not backend.ca_bundle:
         ca = ISSUED
@@ -166,16 +193,9 @@ def compile_route(metadata: Metadata, spec: RouteSpec) -> Route:
             route.fault = Fault("InvalidSpec", "spec.backend.caBundle: is not base64; encode the PEM file")
     route.awaits_ca = not (backend.ca_bundle or ca)
     service = backend.service
-    route.target = Target(service.namespace or metadata.namespace, service.name, service.port, ca)
+    route.target = Target(service.namespace or route.metadata.namespace, service.name, service.port, ca)
     if backend.ca_from and backend.ca_from.overlap_seconds is not None:
         route.target = route.target._replace(ca_overlap=backend.ca_from.overlap_seconds)
-    route.hooks = (
-        *(_hook(route, VALIDATING, each) for each in spec.validating),
-        *(_hook(route, MUTATING, each) for each in spec.mutating),
-        *(_converter(route, each) for each in spec.conversion),
-    )
-    route.size = (len(ca) if isinstance(ca, bytes) else 0) + sum(map(_size, route.hooks))
-    return route
 
 
 def compile_stored(metadata: Metadata, spec: Any) -> Route:
@@ -208,6 +228,7 @@ def unreadable_route(metadata: Metadata, cause: str) -> Route:
 
 
 def _hook(route: Route, type_: str, spec: webhook.ValidatingWebhook | webhook.MutatingWebhook) -> Hook:
+    validations = _validations(spec) if isinstance(spec, webhook.ValidatingWebhook) else None
     return Hook(
         route,
         type_,
@@ -217,13 +238,36 @@ def _hook(route: Route, type_: str, spec: webhook.ValidatingWebhook | webhook.Mu
         timeout=spec.timeout_seconds,
         rules=tuple(normal_form(rule) for rule in spec.rules),
         selector=terms_of(spec.object_selector),
-        conditions=tuple((each.name, each.expression) for each in spec.match_conditions),
+        conditions=() if validations else _named(spec.match_conditions),
         equivalent=spec.match_policy == "Equivalent",
         fails_closed=spec.failure_policy == "Fail",
         reinvoked=isinstance(spec, webhook.MutatingWebhook) and spec.reinvocation_policy == "IfNeeded",
         enforcement=spec.enforcement or "Deny",
         asked_timeout=spec.timeout_seconds,
+        validations=validations,
     )
+
+
+def _validations(spec: webhook.ValidatingWebhook) -> Validations | None:
+    if not spec.validations:
+        return None
+    compact = Validations(
+        tuple(
+            Validation(
+                each.expression, each.message or "", each.message_expression or "", each.reason or "Invalid"
+            )
+            for each in spec.validations
+        ),
+        _named(spec.variables or ()),
+        _named(spec.match_conditions),
+        wire.encode(spec.params).decode(),
+    )
+    reads_namespace = any("namespaceObject" in text for _, text in compact.expressions())
+    return replace(compact, size=len(wire.encode(compact)), reads_namespace=reads_namespace)
+
+
+def _named(items: Iterable[webhook.MatchCondition | webhook.Variable]) -> tuple[tuple[str, str], ...]:
+    return tuple((each.name, each.expression) for each in items)
 
 
 def _size(hook: Hook) -> int:
@@ -233,7 +277,10 @@ def _size(hook: Hook) -> int:
         *hook.conditions,
         *((term.key, *term.values) for term in hook.selector),
     ]
-    return sum(_BYTES_PER_OBJECT * (1 + len(each)) + sum(map(len, each)) for each in texts)
+    size = sum(_BYTES_PER_OBJECT * (1 + len(each)) + sum(map(len, each)) for each in texts)
+    if spec := hook.validations:
+        size += spec.size + 3 * _BYTES_PER_OBJECT * sum(1 for _ in spec.expressions())
+    return size
 
 
 def _converter(route: Route, spec: Converter) -> Hook:

@@ -82,6 +82,7 @@ class RouteStore:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self.tenants: dict[str, Tenant] = {}
+        self.namespace_objects: dict[str, bytes] = {}  # As validations see them.
         self.changed: Signal[[str]] = Signal()  # With a namespace whose routes may work differently now.
         self.trust_changed: Signal[[str]] = Signal()  # With one whose trust, or need of it, may have changed.
         self.rereads = Rereads()

@@ -129,12 +129,17 @@ class RouteTable(RouteStore):
             return faults.too_many_routes(namespace, policy)
         return route.fault or faults.forbidden(route, policy)
 
-    def resolve(self, route: Route) -> Endpoint | Fault:
+    def resolve(self, route: Route) -> Endpoint | Fault | None:
+        """None for a route that has no backend, and needs none."""
         service, trust = self.service(route), self.trust(route)
         off = faults.switched_off(route, self.policy.for_namespace(route.metadata.namespace))
         if off and not self.converts_by_default(route):
             return off
-        if fault := self.refusal(route) or faults.service_fault(route.target, service):
+        if fault := self.refusal(route):
+            return fault
+        if not route.has_backend:
+            return None
+        if fault := faults.service_fault(route.target, service):
             return fault
         if trust.ca is None:
             assert trust.fault

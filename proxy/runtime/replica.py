@@ -20,11 +20,8 @@ from proxy.certs.files import CertificateFiles, ca_bundle, key_pair
 from proxy.dispatch.admission import Admission
 from proxy.dispatch.backends import Backends
 from proxy.dispatch.conditions import MatchConditions
-from proxy.dispatch.context import RequestContext
 from proxy.dispatch.conversion import Conversion
 from proxy.dispatch.recovery import SelfRecovery
-from proxy.dispatch.verdict import Verdict, internal_error
-from proxy.model.admission import Review
 from proxy.model.messages import CommandError
 from proxy.routing.table import RouteTable
 from proxy.runtime import tuning
@@ -194,13 +191,7 @@ def _open_files(settings: Settings, parts: Parts) -> Source:
     assert settings.routes and settings.tls_cert and settings.tls_key
     certificate = CertificateFiles([settings.tls_cert, settings.tls_key], key_pair, parts.use_certificate)
     routes = FileSource(settings.routes, parts.table, parts.metrics)
-    return Source(_refuse_routes, [Stage([routes.run])], Stage([certificate.run]), routes.versions_of)
-
-
-async def _refuse_routes(review: Review, context: RequestContext) -> Verdict:
-    verdict = Verdict()
-    verdict.refuse(internal_error("with --routes there is no cluster to check an author's rights"), "error")
-    return verdict
+    return Source(None, [Stage([routes.run])], Stage([certificate.run]), routes.versions_of)
 
 
 async def _announce(manager: Manager, ports: dict[str, int]) -> None:

@@ -28,7 +28,7 @@ class Parts(NamedTuple):
 
 
 class Source(NamedTuple):
-    guard: Judge
+    guard: Judge | None  # None if there is no cluster.
     caches: Sequence[Stage]  # These fill the table.
     certificate: Stage  # This calls `use_certificate`.
     versions_of: Callable[[str], list[Version]]  # Those of an opted-in CRD, with their schemas.

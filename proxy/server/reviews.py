@@ -15,8 +15,8 @@ from proxy.dispatch.admission import Admission
 from proxy.dispatch.chain import Invocation
 from proxy.dispatch.context import RequestContext
 from proxy.dispatch.conversion import Conversion
-from proxy.dispatch.verdict import Verdict, unreviewed
-from proxy.model import admission, canary, conversion, wire
+from proxy.dispatch.verdict import Verdict, internal_error, unreviewed
+from proxy.model import admission, canary, conversion, names, wire
 from proxy.routing.route import MUTATING, VALIDATING
 from proxy.server.connections import Connections, plain_address
 from proxy.server.intake import MAX_SECONDS, Intake, RefusedError, TurnedAway
@@ -33,7 +33,8 @@ _GUARD = "guard"
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
 Judge = Callable[[admission.Review, RequestContext], Awaitable[Verdict]]
-_Endpoint = Callable[[web.BaseRequest, RequestContext], Awaitable[tuple[str, bytes]]]
+# It gives the review's type, its outcome and the answer.
+_Endpoint = Callable[[web.BaseRequest, RequestContext], Awaitable[tuple[str, str, bytes]]]
 
 
 class _StaleError(Exception):
@@ -65,7 +66,7 @@ class Reviews:
         self,
         webhooks: Admission,
         converters: Conversion,
-        guard: Judge,
+        guard: Judge | None,
         budgets: Budgets,
         metrics: Metrics,
         is_current: Callable[[], bool],
@@ -99,7 +100,7 @@ class Reviews:
             context = context._replace(traceparent=span.traceparent, span=span)
         outcome = "cancelled"
         try:
-            outcome, answer = await endpoint(request, context)
+            type_, outcome, answer = await endpoint(request, context)
             # The canary needs a new connection each time: an old one can outlive a broken Service.
             stays_open = outcome != canary.REVIEW_OUTCOME and connections.may_stay_open(request)
             response = _respond(request, answer, stays_open)
@@ -125,7 +126,7 @@ class Reviews:
 
     async def _admit(
         self, type_: str, invocation: Invocation, request: web.BaseRequest, context: RequestContext
-    ) -> tuple[str, bytes]:
+    ) -> tuple[str, str, bytes]:
         try:
             received = await self._intake.admission_review(request, context.deadline)
         except wire.MalformedError as error:
@@ -134,27 +135,34 @@ class Reviews:
         if context.span:
             context.span.describe(review.request)
         knows_every_route = self._is_current()
+        if type_ == _GUARD and self._guard and review.request.resource.group != names.GROUP:
+            type_ = VALIDATING  # See `GUARDED` in controllers/registration/entries.py.
         if turned_away and (type_ == _GUARD or not review.request.namespace):
             verdict, outcome = Verdict(), "throttled" if isinstance(turned_away, BusyError) else "denied"
             verdict.refuse(unreviewed("the write cannot be reviewed", turned_away), outcome)
-        elif type_ == _GUARD:
+        elif type_ != _GUARD:
+            verdict = await self._webhooks.review(type_, review, context, invocation, turned_away)
+        elif self._guard:
             verdict = await self._guard(review, context)
             if verdict.outcome == canary.REVIEW_OUTCOME:
                 verdict.warn(canary.called_from(plain_address(request.remote or "")))
         else:
-            verdict = await self._webhooks.review(type_, review, context, invocation, turned_away)
+            verdict = Verdict()
+            verdict.refuse(
+                internal_error("with --routes there is no cluster to check an author's rights"), "error"
+            )
         if verdict.allowed and not knows_every_route:
             raise _StaleError
-        return verdict.outcome, admission.encode_answer(review, verdict.response())
+        return type_, verdict.outcome, admission.encode_answer(review, verdict.response())
 
-    async def _convert(self, request: web.BaseRequest, context: RequestContext) -> tuple[str, bytes]:
+    async def _convert(self, request: web.BaseRequest, context: RequestContext) -> tuple[str, str, bytes]:
         try:
             review = conversion.Review(await self._intake.body(request, context.deadline))
         except wire.MalformedError as error:
             raise RefusedError(400, f"the body is not a ConversionReview: {error}") from None
         response = await self._converters.convert(review, context)
         outcome = "error" if response.converted_objects is None else "converted"
-        return outcome, conversion.encode_answer(review, response)
+        return "conversion", outcome, conversion.encode_answer(review, response)
 
 
 def _respond(request: web.BaseRequest, answer: bytes, stays_open: bool) -> web.StreamResponse:

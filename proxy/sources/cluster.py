@@ -71,9 +71,7 @@ class ClusterSource:
             "Services": watch(
                 Collection("/api/v1/services"), StoredService, self._apply_service, may_delay=True
             ),
-            "Namespaces": watch(
-                Collection("/api/v1/namespaces", metadata_only=True), Namespace, self._apply_namespace
-            ),
+            "Namespaces": watch(Collection("/api/v1/namespaces"), Namespace, self._apply_namespace),
             # A replica does not start without them. But they do not count towards its staleness: an upgrade
             # that applies their CRD before the right to list them would then stop every routed write.
             "WebhookRoutePolicies": Watch(
@@ -138,6 +136,10 @@ class ClusterSource:
 
     def _apply_namespace(self, key: Key, namespace: Namespace | Unusable | None) -> None:
         self.policies.apply_namespace(key, namespace)
+        if isinstance(namespace, Namespace):
+            self._table.namespace_objects[key[1]] = namespace.as_seen_by_cel()
+        elif namespace is None:
+            self._table.namespace_objects.pop(key[1], None)
         terminating = bool(namespace and namespace.metadata.deletion_timestamp)
         tenant = self._table.tenants.get(key[1])
         if terminating != bool(tenant and tenant.terminating):

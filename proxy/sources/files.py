@@ -16,6 +16,7 @@ from proxy.model.discovery import Discovery
 from proxy.model.objects import ConfigMap, Object, Secret, Service, ServiceSpec
 from proxy.model.patterns import Namespaces
 from proxy.model.pruning import Version
+from proxy.model.schema import Lapse
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.faults import bypassed, too_many_routes, too_many_rules
 from proxy.routing.policy import Policy
@@ -62,6 +63,7 @@ class FileSource:
         table = self._table
         table.discovery, self._versions = contents.discovery, contents.versions
         table.policy.replace(contents.policies.overrides, contents.policies.labels)
+        table.namespace_objects = contents.policies.namespace_objects(contents.tenants)
         for namespace in {*table.tenants, *contents.tenants}:
             new = contents.tenants.get(namespace, Tenant())
             with table.editing(namespace) as tenant:
@@ -126,8 +128,10 @@ class _Contents:
 
     def _add_route(self, document: Document) -> None:
         route, problems = read_route(document)
-        if route is None or problems:
-            raise FileError(f"{document}: {'; '.join(map(str, problems))}")
+        if route is None or (errors := [each for each in problems if not isinstance(each, Lapse)]):
+            raise FileError(f"{document}: {'; '.join(map(str, errors if route else problems))}")
+        for lapse in problems:
+            log.warning("a route file needs attention", extra={"cause": f"{document}: {lapse}"})
         namespace = self._unique(document, Object).metadata.namespace
         routes, policy = self.tenants[namespace].routes, self._policy.for_namespace(namespace)
         if len(routes) >= policy.limits.max_routes:

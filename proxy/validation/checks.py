@@ -16,7 +16,7 @@ from proxy.routing.rules import Rule, split
 def bundle_problems(route: Route) -> list[Problem]:
     if route.fault:
         return [Problem(*route.fault.message.split(": ", 1))]
-    if route.awaits_ca or not isinstance(route.target.ca, bytes):
+    if route.awaits_ca or not (route.has_backend and isinstance(route.target.ca, bytes)):
         return []
     from proxy.trust.bundles import ca_problem  # It would slow `check` down, and most routes have no bundle.
 
@@ -27,9 +27,9 @@ def expression_problems(route: Route) -> list[Problem]:
     """For files only, since it compiles in this process. The guard has a worker compile instead."""
     if not (fields := route.expressions()):
         return []
-    from proxy.cel import language as cel  # Slow to import, and most routes have no condition.
+    from proxy.cel.validations import faults_of  # Slow to import, and most routes have no expression.
 
-    return [Problem(field, problem) for field, text in fields.items() if (problem := cel.problem(text))]
+    return route.problems(map(faults_of, fields.values()))
 
 
 def policy_problems(route: Route, policy: Policy) -> list[Problem]:

@@ -1,15 +1,16 @@
 """Routes and policies in files, held to the schema and to the checks that need no cluster."""
 
 import re
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from msgspec import Struct, field
 from pydantic import ValidationError
 
 from proxy.manifests.documents import Document
 from proxy.manifests.objects import is_policy, typed
-from proxy.model.names import DNS_LABEL
-from proxy.model.objects import Metadata, Object
+from proxy.model.names import DNS_LABEL, NAME_LABEL
+from proxy.model.objects import Metadata, Namespace, NamespaceMetadata, Object
 from proxy.model.policy import WebhookRoutePolicy
 from proxy.model.route import WebhookRoute
 from proxy.model.schema import Problem, problems_of
@@ -37,11 +38,24 @@ class Policies(NamedTuple):
     overrides: dict[str, Override]
     labels: dict[str, dict[str, str]]
     problems: list[tuple[Document, Problem]]
+    annotations: dict[str, dict[str, str]]
+
+    def namespace_objects(self, namespaces: Iterable[str]) -> dict[str, bytes]:
+        """As validations see them. A Namespace that no file defines has only its name."""
+        metadata = (
+            NamespaceMetadata(
+                name,
+                labels={**self.labels.get(name, {}), NAME_LABEL: name},
+                annotations=self.annotations.get(name),
+            )
+            for name in namespaces
+        )
+        return {each.name: Namespace(metadata=each).as_seen_by_cel() for each in metadata}
 
 
 def read_policies(documents: list[Document]) -> Policies:
     """A Namespace may stand in several files, as in several teams'. Its labels then add up."""
-    found, first = Policies({}, {}, []), dict[str, Document]()
+    found, first = Policies({}, {}, [], {}), dict[str, Document]()
     for document in documents:
         problems = []
         if is_policy(document):
@@ -57,12 +71,15 @@ def read_policies(documents: list[Document]) -> Policies:
                     problems = [Problem("metadata.name", f"is already defined in {first[name]}")]
         elif (document.group, document.kind) == ("", "Namespace"):
             problems = _add_labels(document, found.labels.setdefault(document.name, {}))
+            if isinstance(annotations := typed(document, _Namespace).metadata.annotations, dict):
+                found.annotations.setdefault(document.name, {}).update(annotations)
         found.problems.extend((document, each) for each in problems)
     return found
 
 
 class _Labelled(Struct):
     labels: dict[str, str | None] | None = None  # The API server reads `key:` as an empty value.
+    annotations: Any = None  # Unchecked, since a stored route file may hold anything here.
 
 
 class _Namespace(Struct):

@@ -35,7 +35,7 @@ from proxy.model.discovery import Discovery
 from proxy.model.objects import Metadata, Object
 from proxy.model.policy import PolicySpec
 from proxy.model.route import RouteSpec
-from proxy.model.schema import UNKNOWN_FIELD, M, Problem, problems_of, read_known
+from proxy.model.schema import UNKNOWN_FIELD, Lapse, M, Problem, problems_of, read_known
 from proxy.routing.exclusions import ROUTES
 from proxy.routing.offload import LARGE_JSON_BYTES, offload
 from proxy.routing.policy import Policy
@@ -142,14 +142,22 @@ class Guard:
         self._check_quota(route)
         if missing := await self._access.missing(user, request.namespace, rights):
             raise _refusal(403, "Forbidden", _lacking(user, route, missing))
-        if problems := await self._conditions.problems(route):
-            raise _invalid(request.name, problems)
+        problems, stored = (
+            await self._conditions.problems(route),
+            self._table.routes(request.namespace).get(request.name),
+        )
+        # As in Kubernetes, a condition that is already stored does not keep the route from being edited.
+        kept, submitted = set(stored.expressions().values() if stored else ()), route.expressions()
+        if new := [
+            each for each in problems if not (isinstance(each, Lapse) and submitted[each.field] in kept)
+        ]:
+            raise _invalid(request.name, new)
         if not request.dry_run:
             self._in_transit[request.namespace, route.metadata.name] = Usage.of(route)
         for reason, problem in unmatched.items():
             if reason != "UnknownResource":  # Its CRD may be in the same `kubectl apply`.
                 verdict.warn(str(problem))
-        for problem in checks.policy_warnings(route, self._table.policy):
+        for problem in problems + checks.policy_warnings(route, self._table.policy):
             verdict.warn(str(problem))
 
     def _check_quota(self, route: Route) -> None:

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.backend import Reply, allow, patch
-from tests.support.manifests import config_map, webhook
+from tests.support.manifests import config_map, rule, webhook
 from tests.support.site import failure_in, review
 from tests.support.waiting import eventually
 
@@ -196,3 +196,28 @@ def test_a_condition_that_eats_memory_fails_alone(team, neighbour):
     assert "only-if" in (cause := failure_in(team.validate(SLOW_OBJECT), 403)) or "memory" in cause
     assert team.validate(config_map(text="b"))["allowed"]
     assert_served(neighbour)
+
+
+def test_the_costliest_validation_on_the_largest_object_is_never_skipped_and_delays_no_other_namespace(
+    site, team
+):
+    def judging(expression):
+        return [
+            {
+                "name": "a",
+                "rules": [rule()],
+                "failurePolicy": "Ignore",
+                "validations": [{"expression": expression}],
+            }
+        ]
+
+    other = site.team().serve(validating=judging("object.kind.matches('Pod')"))
+    team.serve(validating=judging(SLOW))
+    body = review(team.namespace, config_map(items=list(range(900)), text="a " * 700_000))
+    with ThreadPoolExecutor(6) as pool:
+        slow = [pool.submit(site.ask, "/validate?timeout=5s", body) for _ in range(6)]
+        while not all(each.done() for each in slow):
+            assert "failed expression" in failure_in(
+                site.ask("/validate?timeout=2s", review(other.namespace)), 422
+            )
+    assert {each.result()["status"]["code"] for each in slow} == {403, 429}

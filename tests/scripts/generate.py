@@ -43,7 +43,7 @@ def _reference():
     spec, status = (crd.schema(WebhookRoute)["properties"][name] for name in ("spec", "status"))
     validating, mutating = (spec["properties"][name]["items"] for name in ("validating", "mutating"))
     shared = {
-        name for name, field in validating["properties"].items() if mutating["properties"][name] == field
+        name for name, field in validating["properties"].items() if mutating["properties"].get(name) == field
     }
     sections = {
         "Spec": _rows(spec, "spec.", closed={"validating", "mutating"}),
@@ -85,7 +85,7 @@ def _type(field):
         return f"map of up to {field['maxProperties']}"
     if "maximum" in field:
         return f"integer, {field['minimum']} to {field['maximum']}"
-    return field["type"] + (f" (≤ {field['maxLength']})" if "maxLength" in field else "")
+    return field.get("type", "any JSON") + (f" (≤ {field['maxLength']})" if "maxLength" in field else "")
 
 
 # In order: the install is rendered from a chart that holds the two before it.

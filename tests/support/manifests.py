@@ -27,7 +27,7 @@ def route(namespace, name, backend, **lists):
         "apiVersion": "webhookproxy.dev/v1alpha1",
         "kind": "WebhookRoute",
         "metadata": {"name": name, "namespace": namespace},
-        "spec": {"backend": backend, **lists},
+        "spec": lists if backend is None else {"backend": backend, **lists},
     }
 
 

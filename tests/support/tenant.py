@@ -52,7 +52,12 @@ class Tenant:
         )
 
     def manifest(self, name="route", backend=None, **lists):
-        """A route to the backend. `backend` overrides fields of spec.backend, and None removes one."""
+        """A route to the backend. `backend` overrides fields of spec.backend, and None removes one.
+
+        With False, the route has no backend.
+        """
+        if backend is False:
+            return manifests.route(self.namespace, name, None, **lists)
         own = {
             "service": {"name": "backend", "port": BACKEND_PORT},
             "caBundle": self.backend.identity.ca_bundle,

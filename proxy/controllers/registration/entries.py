@@ -18,6 +18,9 @@ MAX_RULE_BYTES = 32 * 1024
 # The API server reinvokes a whole entry or none of it. So where mutators are to be called again after the
 # cluster's own, they get two entries, in this order. Each value is also the last part of its entry's path.
 ONCE, REINVOKED = INVOCATIONS = ("once", "reinvoked")
+# A replica of 0.2.0 cannot read `validations`, so it fails that webhook, and `Ignore` would admit the write.
+# Such a namespace's reviews go to the guard's path instead, where that release denies whatever is no route.
+GUARDED = "guarded"
 
 # What the API server adds to `managedFields` for each entry, and room for the condition on conversion.
 _BOOKKEEPING_BYTES = 700
@@ -43,7 +46,7 @@ class Delivery(NamedTuple):
 
     version: str
     group: str = ANY
-    invocation: str = ""  # One of INVOCATIONS, if the namespace has both.
+    invocation: str = ""  # One of INVOCATIONS, if the namespace has both, or GUARDED.
 
     @property
     def is_direct(self) -> bool:
@@ -89,7 +92,7 @@ class Entry(NamedTuple):
 
 
 def entry_path(type_: str, invocation: str) -> str:
-    return f"{PATHS[type_]}/{invocation}".rstrip("/")
+    return "/guard" if invocation == GUARDED else f"{PATHS[type_]}/{invocation}".rstrip("/")
 
 
 def subscription_bytes(subscription: Subscription) -> int:

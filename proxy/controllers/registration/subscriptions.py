@@ -20,6 +20,7 @@ from typing import NamedTuple
 
 from proxy.controllers.registration.entries import (
     DIRECT,
+    GUARDED,
     INVOCATIONS,
     MAX_RULE_BYTES,
     Delivery,
@@ -65,11 +66,14 @@ def subscriptions_of(
     converted = _conversions([hook for hook in hooks if hook.equivalent], discovery)
     direct_fits = _are_short({DIRECT: direct})
     converted_fit = direct_fits and len(converted) <= MAX_OWN_DELIVERIES and _are_short(converted)
+    is_guarded = any(
+        hook.validations and not hook.fails_closed and hook.enforcement == "Deny" for hook in hooks
+    )
     subscriptions = set()
     for form, wanted in [(DIRECT, direct), *converted.items()]:
         # Both invocations have the same rules, so a webhook that moves from one to the other is still called.
         has_both = policy.reinvokes_after_cluster and any(hook.reinvoked for hook in wanted)
-        for invocation in INVOCATIONS if has_both else ("",):
+        for invocation in INVOCATIONS if has_both else (GUARDED if is_guarded else "",):
             delivery = form._replace(invocation=invocation)
             fits = direct_fits if form.is_direct else converted_fit
             subscriptions.add((_splittable if fits else _widened)(delivery, policy.exclusions, wanted))

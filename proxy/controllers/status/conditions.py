@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from proxy.model.discovery import Discovery
-from proxy.model.schema import Problem
+from proxy.model.schema import Lapse, Problem
 from proxy.model.stored import BACKEND_HEALTHY, MAX_APPLIED_POLICIES, AppliedPolicy, Condition, RouteStatus
 from proxy.routing import faults
 from proxy.routing.policy import NamespacePolicy
@@ -51,9 +51,12 @@ def faults_of(
     crd_fault: Callable[[str], Fault | None],
     registration_fault: Fault | None,
 ) -> RouteFaults:
-    problems = inspection.problems
+    problems = [each for each in inspection.problems if not isinstance(each, Lapse)]
+    lapses = (Fault("InvalidExpression", str(each)) for each in inspection.problems if each not in problems)
     refusal = table.refusal(route) or (Fault("InvalidSpec", str(problems[0])) if problems else None)
-    backend = faults.service_fault(route.target, table.service(route)) or table.trust(route).fault
+    backend = None
+    if route.has_backend or route.fault:
+        backend = faults.service_fault(route.target, table.service(route)) or table.trust(route).fault
     converters = [hook for hook in route.hooks if hook.type == CONVERSION]
     conversion = next(filter(None, (_converter_fault(each, table, crd_fault) for each in converters)), None)
     if conversion and conversion.reason == PENDING and registration_fault:
@@ -62,7 +65,8 @@ def faults_of(
     ready = _switched_off(route, table) or refusal or _out_of_force(route, table)
     unknown = faults.unknown_field(route)
     ready = ready or registration_fault or backend or conversion or unknown
-    return RouteFaults(refusal or unknown, backend or conversion or inspection.idle_rules, ready)
+    unresolved = backend or conversion or next(lapses, None) or inspection.idle_rules
+    return RouteFaults(refusal or unknown, unresolved, ready)
 
 
 def replica_behind(lease: str) -> Fault:
@@ -86,12 +90,13 @@ def status(
     def condition(type_: str, fault: Fault | None, good: str) -> Condition:
         return dated(Condition(type_, str(fault is None), *(fault or (type_, good))))
 
-    conditions = (
+    conditions: tuple[Condition | None, ...] = (
         condition("Accepted", found.accepted, "the spec is valid"),
         condition("ResolvedRefs", found.resolved_refs, "all that the route names exists"),
         condition("Ready", found.ready, "the route is being enforced"),
-        dated(health) if health else before.condition(BACKEND_HEALTHY),
     )
+    if route.has_backend or route.fault:
+        conditions += (dated(health) if health else before.condition(BACKEND_HEALTHY),)
     return RouteStatus(generation, tuple(filter(None, conditions)), _applied(policy) or None)
 
 

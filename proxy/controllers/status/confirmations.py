@@ -9,8 +9,8 @@ from hashlib import blake2b
 from proxy.budgets.budget import Budgets
 from proxy.kube.queue import WorkQueue
 from proxy.kube.replicas import Replicas
-from proxy.routing.route import Route
-from proxy.routing.table import Endpoint, RouteTable
+from proxy.routing.route import Fault, Route
+from proxy.routing.table import RouteTable
 from proxy.sources.routes import RouteCache
 
 
@@ -42,8 +42,8 @@ class Confirmations:
 
     def _digest(self, route: Route) -> str | None:
         """None if this replica cannot enforce all of the route. Replicas of different releases must agree."""
-        if route.unknown_field or not isinstance(endpoint := self._table.resolve(route), Endpoint):
+        if route.unknown_field or isinstance(endpoint := self._table.resolve(route), Fault):
             return None
         metadata, in_force = route.metadata, self._table.is_in_force(route)
-        text = f"{metadata.uid} {metadata.generation} {in_force} {endpoint.address}"
+        text = f"{metadata.uid} {metadata.generation} {in_force} {endpoint and endpoint.address}"
         return blake2b(text.encode(), digest_size=5).hexdigest()

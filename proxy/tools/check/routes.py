@@ -83,5 +83,7 @@ def _odd_paths(route: Route) -> list[Problem]:
 def _null_namespaces(route: Route) -> list[Problem]:
     message = "namespaceObject is always null in a webhook's condition; use request.namespace"
     return [
-        Problem(field, message) for field, text in route.expressions().items() if "namespaceObject" in text
+        Problem(field, message)
+        for field, text in route.expressions().items()
+        if isinstance(text, str) and "namespaceObject" in text
     ]

@@ -120,7 +120,7 @@ def _overview(routes: list[Route]) -> Iterator[_Row]:
 def _route(route: Route) -> Iterator[str]:
     types = ("Ready", "BackendHealthy", "Accepted", "ResolvedRefs")
     yield ", ".join(f"{type_}: {_state(route, type_)}" for type_ in types)
-    yield f"Backend: {f'Service {route.backend}' if route.backend else 'unknown'}"
+    yield f"Backend: {f'Service {route.backend}' if route.backend else 'none'}"
     if route.converts:
         yield f"Converts: {', '.join(route.converts)}"
     if route.webhooks:

@@ -1,7 +1,7 @@
 """What the Deployment and Service controllers would do with the installed manifests."""
 
 import subprocess
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import yaml
 
@@ -60,3 +60,12 @@ class Deployment:
     def _send_reviews_to(self, replicas):
         self.replicas = replicas
         self._service.targets = [(each.host, each.port) for each in replicas]
+
+    @contextmanager
+    def serving_from(self, build):
+        """One more replica gets every review, as an old one may in a rollout. The leader stays."""
+        with Proxy.on_cluster(self._plane, "--port=0", program=build.program) as replica:
+            self._service.targets = [(replica.host, replica.port)]
+            self._service.call_from("127.0.0.1")  # Which closes the open connections.
+            yield
+            self._send_reviews_to(self.replicas)

@@ -62,7 +62,9 @@ def _new_constraints(old, new):
             yield from (f"{name} is now required" for name in value if name not in old.get(keyword, ()))
         elif keyword == "x-kubernetes-validations":
             known = [each["rule"] for each in old.get(keyword, ())]
-            yield from (f"has the new rule {each['rule']}" for each in value if each["rule"] not in known)
+            met = tuple(f"has(self.{name}) || " for name in old.get("required", ()))  # By every old object.
+            rules = [each["rule"] for each in value if not each["rule"].startswith(met)]
+            yield from (f"has the new rule {rule}" for rule in rules if rule not in known)
         elif (keyword, value) == ("x-kubernetes-preserve-unknown-fields", True):
             continue  # It refuses nothing.
         elif keyword not in _COMPARED and value != old.get(keyword):
