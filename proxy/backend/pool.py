@@ -12,14 +12,14 @@ from proxy.routing.table import Endpoint
 
 # An idle TLS connection holds 60 to 120 KB. Losing one costs its route only a handshake.
 MAX_IDLE = 512
-# Both as the API server's own client. Each idle connection that has gone silent can cost a call.
+# The API server's client has the same two. Each idle connection that has gone silent can cost a call.
 IDLE_SECONDS = 90
 MAX_IDLE_PER_ROUTE = 25
-# Under steady load, answers come in batches. What is over that number lasts until the next batch.
+# Under steady load, answers come in batches. So connections beyond that number are kept for the next batch.
 SURPLUS_SECONDS = 0.1
 
 
-class Connections:
+class AllPools:
     """What all pools share: the dialer, and one bound on idle connections."""
 
     def __init__(self) -> None:
@@ -40,10 +40,10 @@ class Connections:
 
 
 class Pool:
-    def __init__(self, endpoint: Endpoint, connections: Connections) -> None:
+    def __init__(self, endpoint: Endpoint, all_pools: AllPools) -> None:
         self.endpoint = endpoint
         self.idle: list[Connection] = []  # Longest idle first.
-        self._connections = connections
+        self._all = all_pools
         self._closed = False
 
     async def post(self, head: bytes, body: bytes, deadline: float, claim: Claim) -> bytes:
@@ -59,9 +59,7 @@ class Pool:
                 await claim.wait_to_connect()
                 deadline += time.monotonic() - before
                 try:
-                    connection = await self._connections.dialer.dial(
-                        self.endpoint, deadline, claim.charge_socket
-                    )
+                    connection = await self._all.dialer.dial(self.endpoint, deadline, claim.charge_socket)
                 except TimeoutError:
                     raise ConnectTimeoutError("timed out") from None
             try:
@@ -92,28 +90,28 @@ class Pool:
         """Calls in flight finish, and their connections close then."""
         self._closed = True
         for connection in self.idle[:]:
-            self._connections.discard(connection)
+            self._all.discard(connection)
 
     def _take(self) -> Connection | None:
         if len(self.idle) > MAX_IDLE_PER_ROUTE:
             self._discard_idle(before=time.monotonic() - SURPLUS_SECONDS, spare=MAX_IDLE_PER_ROUTE)
         while self.idle:
             connection = self.idle.pop()
-            del self._connections.idle[connection]
+            del self._all.idle[connection]
             if connection.reusable:
                 return connection
         return None
 
     def _discard_idle(self, before: float, spare: int = 0) -> None:
-        while len(self.idle) > spare and self._connections.idle[self.idle[0]][1] < before:
-            self._connections.discard(self.idle[0])
+        while len(self.idle) > spare and self._all.idle[self.idle[0]][1] < before:
+            self._all.discard(self.idle[0])
 
     def _keep(self, connection: Connection) -> None:
         if self._closed or not connection.reusable:
             connection.close()
             return
-        everyones = self._connections.idle
+        everyones = self._all.idle
         self.idle.append(connection)
         everyones[connection] = (self, time.monotonic())
         if len(everyones) > MAX_IDLE:
-            self._connections.discard(next(iter(everyones)))
+            self._all.discard(next(iter(everyones)))

@@ -37,7 +37,8 @@ IDLE_SECONDS = 60
 HANDSHAKES_AT_ONCE = 4
 # A controller has a few workers for the whole cluster, and retries by itself. So it waits no longer for room.
 CONTROLLER_PATIENCE_SECONDS = 1
-# The API server itself spends more on any write. So ordinary writes are never slowed for being many.
+# This much of a review is not charged, since the API server itself spends more on any write.
+# So ordinary writes are never slowed for being many.
 _FREE_SECONDS, _FREE_SECONDS_PER_BYTE = 0.002, 2e-9
 # A review lets others run after this long, once its namespace has drawn the second amount from its share.
 _SLICE_SECONDS, _DRAWN_SECONDS = 0.001, 0.005
@@ -68,7 +69,8 @@ class Commons:
 class Budget:
     def __init__(self, policy: NamespacePolicy, commons: Commons) -> None:
         self.policy, self.commons, self.asked_at = policy, commons, 0.0
-        self.loop = RankedShare(policy.limits.max_patch_share, _BURST_SECONDS)  # Seconds on the event loop.
+        # Seconds on the event loop. Despite its name, the setting covers all work and not only patches.
+        self.loop = RankedShare(policy.limits.max_patch_share, _BURST_SECONDS)
         self.workers = RankedShare(policy.limits.max_condition_share, _BURST_SECONDS)  # Seconds of CEL.
         self.api_writes = RankedShare(_WRITES_PER_SECOND, _WRITES_BURST)
         # Seconds on the event loop. They are apart from `loop`, so that a busy namespace keeps its metrics.

@@ -29,7 +29,7 @@ from proxy.routing.table import RouteTable
 from proxy.routing.writers import is_controller
 from proxy.telemetry.calls import Observer
 
-# The values of `Hook.reinvoked` for which a scan has heard each invocation.
+# Which webhooks an invocation reports to a scan, by the value of `Hook.reinvoked`.
 _HEARD = {Invocation.ONLY: (False, True), Invocation.ONCE: (False,), Invocation.REINVOKED: (True,)}
 
 
@@ -81,7 +81,7 @@ class Admission:
 
         It is denied whenever any other write would be: anyone can ask for a scan, and an aggregated API
         server is free to ignore that it is a dry run. After a denial the API server sends no further review,
-        so the webhooks of those are asked here.
+        so the webhooks of the later reviews are asked here.
         """
         request, verdict, heard = run.copy.review.request, judgement.verdict, [(type_, invocation)]
         later = [(MUTATING, Invocation.REINVOKED)] if invocation is Invocation.ONCE else []
@@ -129,7 +129,7 @@ def _no_room(claim: Claim, review: Review) -> NoAnswer | None:
 
 
 async def _turn_away(hooks: Sequence[Hook], request: Request, error: NoAnswer, judgement: Judgement) -> None:
-    """One enforced webhook is enough to settle the write."""
+    """End the webhooks with `error`, without a call. One enforced webhook is enough to settle the write."""
     enforced = [hook for hook in hooks if hook.enforcement == "Deny"]
     for hook in enforced[:1] or hooks[:MAX_REPORTED]:
         await judgement.add(hook, request, Result(error))
@@ -164,9 +164,8 @@ async def _validate(hooks: Sequence[Hook], run: Run, judgement: Judgement) -> No
     for hook in hooks:
         if isinstance(applies := await run.applies(hook, hooks), Result):
             await judgement.add(hook, request, applies)
-            if (
-                judgement.is_settled
-            ):  # As natively, none is called after a condition's error or a validation's denial.
+            # As natively, none is called after a condition's error or a validation's denial.
+            if judgement.is_settled:
                 return
         elif applies:
             wanted.append(hook)

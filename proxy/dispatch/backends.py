@@ -14,7 +14,7 @@ from proxy.backend.errors import (
     NoEndpointError,
     UntrustedError,
 )
-from proxy.backend.pool import Connections, Pool
+from proxy.backend.pool import AllPools, Pool
 from proxy.budgets.budget import Claim
 from proxy.budgets.wait import Wait
 from proxy.routing.route import CONVERSION, Fault, Hook, Route
@@ -41,7 +41,7 @@ class _Backend:
         self.route, self.heads = route, {}
 
     def head(self, hook: Hook, pool: Pool, seconds: float, size: int, traceparent: str | None) -> bytes:
-        """The schema keeps every character that HTTP or `%` would interpret out of the path and the names."""
+        """The request line and headers. The CRD's schema keeps what needs escaping out of paths and names."""
         if (template := self.heads.get(hook)) is None:
             template = self.heads[hook] = (
                 f"POST {hook.path}?timeout=%ds HTTP/1.1\r\n"
@@ -63,18 +63,18 @@ class _Backend:
 class Backends:
     def __init__(self, table: RouteTable, breakers: bool = True) -> None:
         self._table, self._has_breakers = table, breakers
-        self._connections = Connections()
+        self._pools = AllPools()
         self._backends: dict[str, dict[str, _Backend]] = {}
-        # The claim of each probe in flight, by its namespace and by whether it is on trial.
+        # The claim of each call that probes an open breaker, by its namespace and by whether it is on trial.
         self._probes: dict[tuple[str, bool], list[Claim]] = {}
 
     async def run(self) -> None:
         try:
             with self._table.listening(self._follow):
-                await self._connections.expire_idle()
+                await self._pools.expire_idle()
         finally:
-            for connection in list(self._connections.idle):
-                self._connections.discard(connection)
+            for connection in list(self._pools.idle):
+                self._pools.discard(connection)
 
     def pool(self, hook: Hook) -> Pool:
         """Raises NoEndpointError if the webhook cannot be called at all."""
@@ -137,7 +137,10 @@ class Backends:
 
     @contextmanager
     def _impatiently(self, hook: Hook, breaker: Breaker, claim: Claim, wait: Wait) -> Iterator[None]:
-        """Only one review of a namespace probes at a time, or each hung webhook would hold another worker."""
+        """Around a call that an open breaker may shorten, unless it becomes the breaker's probe.
+
+        One review of a namespace probes at a time, or each hung webhook would hold a controller's worker.
+        """
         key = (hook.route.metadata.namespace, claim.on_trial)
         if breaker.is_open and (probes := self._probes.setdefault(key, []))[:1] in ([], [claim]):
             breaker.probe(hook.timeout)
@@ -171,7 +174,7 @@ class Backends:
 
     def _new_pool(self, route: Route) -> Pool | Fault:
         endpoint = self._table.resolve(route) or Fault("NoBackend", "the route has no backend")
-        return endpoint if isinstance(endpoint, Fault) else Pool(endpoint, self._connections)
+        return endpoint if isinstance(endpoint, Fault) else Pool(endpoint, self._pools)
 
     def _follow(self, namespace: str) -> None:
         backends, routes = self._backends.get(namespace, {}), self._table.routes(namespace)

@@ -19,7 +19,7 @@ from proxy.routing.route import Hook
 
 
 class Run:
-    """The calls that are made with one working copy, at the cost of its claim. It judges nothing."""
+    """The calls that are made with one working copy, at the cost of its claim. It chooses no verdict."""
 
     def __init__(
         self, backends: Backends, conditions: MatchConditions, copy: WorkingCopy, context: RequestContext
@@ -32,9 +32,9 @@ class Run:
         return Run(self._backends, self._conditions, WorkingCopy(self.copy.review, claim), self._context)
 
     async def applies(self, hook: Hook, hooks: Sequence[Hook]) -> bool | Result:
-        """Whether the selector and the conditions of one of `hooks` match.
+        """Whether the webhook's selector and conditions match. Those of later `hooks` are evaluated ahead.
 
-        A Result if there is nothing to ask it: nobody can tell, or its validations have judged the review.
+        A Result if the webhook has already ended: they could not be evaluated, or it has validations.
         """
         try:
             await self.claim.pace()

@@ -57,7 +57,7 @@ class Verdict:
             self._refusals.append(status)
 
     def forget_refusals(self) -> None:
-        """Of a verdict that is throttled too."""
+        """Make a verdict that is both denied and throttled a plain 429, so that its sender tries again."""
         self.outcome, self._refusals = "throttled", []
 
     def pass_on(self, warnings: list[str | None]) -> None:
@@ -68,7 +68,7 @@ class Verdict:
         self.pass_on(["".join(each if each.isprintable() else " " for each in text[:1024])])
 
     def warn_only(self, warnings: list[str]) -> None:
-        """In place of all others, which could imitate these or crowd them out."""
+        """Replace all warnings with a scan's. A backend's could imitate those, or crowd them out."""
         self._warnings = [*warnings]
 
     def annotate(self, key: str, value: str) -> None:

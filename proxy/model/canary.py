@@ -75,5 +75,5 @@ def route() -> dict[str, Any]:
     }
 
 
-def is_probe(request: Request, proxy_namespace: str) -> bool:
+def is_canary(request: Request, proxy_namespace: str) -> bool:
     return bool(request.dry_run) and (request.namespace, request.name) == (proxy_namespace, ROUTE)

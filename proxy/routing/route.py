@@ -80,9 +80,9 @@ class Hook:
     rules: tuple[Rule, ...] = ()
     selector: Selector = ()
     conditions: tuple[tuple[str, str], ...] = ()  # (name, expression)
-    equivalent: bool = False
-    fails_closed: bool = True
-    reinvoked: bool = False
+    equivalent: bool = False  # matchPolicy: Equivalent
+    fails_closed: bool = True  # failurePolicy: Fail
+    reinvoked: bool = False  # reinvocationPolicy: IfNeeded
     enforcement: str = "Deny"
     asked_timeout: int = 30
     validations: Validations | None = None  # With these it calls nobody, and its conditions are among them.
@@ -148,11 +148,11 @@ class Route:
             for position, expression in enumerate(hook.expressions())
         }
 
-    def problems(self, faults: Iterable[list[Violation]]) -> list[Problem]:
-        """From what was found in compiling each of `expressions`."""
+    def problems(self, violations: Iterable[list[Violation]]) -> list[Problem]:
+        """Name the field of each violation that compiling found. Each of `expressions` has a list."""
         return [
             (Problem if each.is_error else Lapse)(f"{field}.{each.field}".rstrip("."), each.message)
-            for field, found in zip(self.expressions(), faults, strict=True)
+            for field, found in zip(self.expressions(), violations, strict=True)
             for each in found
         ]
 

@@ -130,7 +130,7 @@ class RouteTable(RouteStore):
         return route.fault or faults.forbidden(route, policy)
 
     def resolve(self, route: Route) -> Endpoint | Fault | None:
-        """None for a route that has no backend, and needs none."""
+        """Where the route's backend is, or why the route cannot work. None if it needs no backend."""
         service, trust = self.service(route), self.trust(route)
         off = faults.switched_off(route, self.policy.for_namespace(route.metadata.namespace))
         if off and not self.converts_by_default(route):

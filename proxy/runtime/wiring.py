@@ -11,7 +11,7 @@ from proxy.model.pruning import Version
 from proxy.routing.table import RouteTable
 from proxy.runtime.manager import Leadership, Stage
 from proxy.server.monitoring import Authorize
-from proxy.server.reviews import Judge
+from proxy.server.reviews import RouteGuard
 from proxy.telemetry.calls import Observer
 from proxy.telemetry.metrics import Metrics
 
@@ -28,7 +28,7 @@ class Parts(NamedTuple):
 
 
 class Source(NamedTuple):
-    guard: Judge | None  # None if there is no cluster.
+    guard: RouteGuard | None  # None if there is no cluster.
     caches: Sequence[Stage]  # These fill the table.
     certificate: Stage  # This calls `use_certificate`.
     versions_of: Callable[[str], list[Version]]  # Those of an opted-in CRD, with their schemas.

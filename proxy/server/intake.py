@@ -29,7 +29,7 @@ MAX_SECONDS = 30
 _TOO_LARGE = f"the review is larger than {MAX_BODY_BYTES} bytes"
 
 
-class RefusedError(Exception):
+class NoVerdictError(Exception):
     """The request gets an HTTP error, and no verdict."""
 
     def __init__(self, status: int, message: str) -> None:
@@ -51,7 +51,7 @@ class Intake:
     async def admission_review(
         self, request: web.BaseRequest, deadline: float
     ) -> admission.Review | TurnedAway:
-        """Raises MalformedError or RefusedError."""
+        """Raises MalformedError or NoVerdictError."""
         content = request.content
         if content.is_eof() and content.total_bytes <= SMALL_REVIEW_BYTES:  # It came with its headers.
             return admission.Review(content.read_nowait())
@@ -72,7 +72,7 @@ class Intake:
             return turned_away
 
     async def body(self, request: web.BaseRequest, deadline: float) -> bytes:
-        """For a review that belongs to no one namespace. Raises RefusedError."""
+        """For a review that belongs to no one namespace. Raises NoVerdictError."""
         async with _receiving(request) as start:
             if request.content.at_eof() and len(start) <= SMALL_REVIEW_BYTES:
                 return start
@@ -84,7 +84,7 @@ class Intake:
 async def _receiving(request: web.BaseRequest) -> AsyncIterator[bytes]:
     """Yields the whole of a small body, or else its start. The block may read the rest."""
     if (request.content_length or 0) > MAX_DROPPED_BYTES:
-        raise RefusedError(413, _TOO_LARGE)
+        raise NoVerdictError(413, _TOO_LARGE)
     if request.headers.get("Expect") == "100-continue":  # curl waits for this before a large body.
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
@@ -95,11 +95,11 @@ async def _receiving(request: web.BaseRequest) -> AsyncIterator[bytes]:
                 start += (await request.content.readchunk())[0]
             yield start
     except TimeoutError:
-        raise RefusedError(408, f"the body did not arrive within {MAX_SECONDS} s") from None
+        raise NoVerdictError(408, f"the body did not arrive within {MAX_SECONDS} s") from None
     except web.RequestPayloadError:
-        raise RefusedError(400, "the body's HTTP framing is broken") from None
+        raise NoVerdictError(400, "the body's HTTP framing is broken") from None
     except (BusyError, LimitError) as error:
-        raise RefusedError(503 if isinstance(error, BusyError) else 413, str(error)) from None
+        raise NoVerdictError(503 if isinstance(error, BusyError) else 413, str(error)) from None
 
 
 async def _read_review(request: web.BaseRequest, start: bytes, claim: Claim) -> admission.Review:

@@ -19,7 +19,7 @@ from proxy.dispatch.verdict import Verdict, internal_error, unreviewed
 from proxy.model import admission, canary, conversion, names, wire
 from proxy.routing.route import MUTATING, VALIDATING
 from proxy.server.connections import Connections, plain_address
-from proxy.server.intake import MAX_SECONDS, Intake, RefusedError, TurnedAway
+from proxy.server.intake import MAX_SECONDS, Intake, NoVerdictError, TurnedAway
 from proxy.telemetry.metrics import Metrics
 
 if TYPE_CHECKING:
@@ -32,8 +32,8 @@ _TRACEPARENT = re.compile(r"[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
 _GUARD = "guard"
 _HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
-Judge = Callable[[admission.Review, RequestContext], Awaitable[Verdict]]
-# It gives the review's type, its outcome and the answer.
+RouteGuard = Callable[[admission.Review, RequestContext], Awaitable[Verdict]]
+# An endpoint returns the review's type and outcome, as the metrics label them, and the body of the answer.
 _Endpoint = Callable[[web.BaseRequest, RequestContext], Awaitable[tuple[str, str, bytes]]]
 
 
@@ -66,7 +66,7 @@ class Reviews:
         self,
         webhooks: Admission,
         converters: Conversion,
-        guard: Judge | None,
+        guard: RouteGuard | None,
         budgets: Budgets,
         metrics: Metrics,
         is_current: Callable[[], bool],
@@ -106,7 +106,7 @@ class Reviews:
             response = _respond(request, answer, stays_open)
             if type_ == _GUARD and outcome == "error":  # Any other review's error comes from a route.
                 self._metrics.own_errors.labels(type_).inc()
-        except RefusedError as error:
+        except NoVerdictError as error:
             self._metrics.own_errors.labels(type_).inc()
             log.warning("request refused", extra={"type": type_, "cause": str(error)})
             outcome, response = "invalid", web.Response(status=error.status, text=f"{error}\n")
@@ -130,13 +130,14 @@ class Reviews:
         try:
             received = await self._intake.admission_review(request, context.deadline)
         except wire.MalformedError as error:
-            raise RefusedError(400, f"the body is not an AdmissionReview: {error}") from None
+            raise NoVerdictError(400, f"the body is not an AdmissionReview: {error}") from None
         review, turned_away = received if isinstance(received, TurnedAway) else (received, None)
         if context.span:
             context.span.describe(review.request)
         knows_every_route = self._is_current()
         if type_ == _GUARD and self._guard and review.request.resource.group != names.GROUP:
-            type_ = VALIDATING  # See `GUARDED` in controllers/registration/entries.py.
+            # A tenant's write, sent to this path because a replica of 0.2.0 must deny it: see `GUARDED`.
+            type_ = VALIDATING
         if turned_away and (type_ == _GUARD or not review.request.namespace):
             verdict, outcome = Verdict(), "throttled" if isinstance(turned_away, BusyError) else "denied"
             verdict.refuse(unreviewed("the write cannot be reviewed", turned_away), outcome)
@@ -159,7 +160,7 @@ class Reviews:
         try:
             review = conversion.Review(await self._intake.body(request, context.deadline))
         except wire.MalformedError as error:
-            raise RefusedError(400, f"the body is not a ConversionReview: {error}") from None
+            raise NoVerdictError(400, f"the body is not a ConversionReview: {error}") from None
         response = await self._converters.convert(review, context)
         outcome = "error" if response.converted_objects is None else "converted"
         return "conversion", outcome, conversion.encode_answer(review, response)
@@ -191,7 +192,8 @@ def _seconds_to_answer(query: str) -> float:
     seconds = float(MAX_SECONDS)
     if found := _TIMEOUT.search(query):
         seconds = min(seconds, float(found[1]) / (1000 if found[2] == "ms" else 1))
-    return seconds - (0.5 if seconds >= 2 else seconds / 10)  # Only a writer asks for less than 2 s.
+    # No entry's timeout is under 2 s, but the API server passes on a client's own, which can be any.
+    return seconds - (0.5 if seconds >= 2 else seconds / 10)
 
 
 def _traceparent(request: web.BaseRequest) -> str | None:

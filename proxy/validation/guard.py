@@ -60,7 +60,7 @@ class _Submitted(Object):
         return wire.read(cls, wire.fold(bytes(document)))
 
 
-class _RefusedError(Exception):
+class _DeniedError(Exception):
     def __init__(self, status: Status) -> None:
         self.status = status
 
@@ -98,7 +98,7 @@ class Guard:
 
     async def judge(self, review: Review, context: RequestContext) -> Verdict:
         verdict = Verdict()
-        if canary.is_probe(review.request, self._namespace):
+        if canary.is_canary(review.request, self._namespace):
             verdict.outcome = canary.REVIEW_OUTCOME
             verdict.warn(canary.REPLY)
             return verdict
@@ -106,7 +106,7 @@ class Guard:
         try:
             async with asyncio.timeout(seconds), self._turn(namespace, seconds / 2):
                 await self._budgets.of(namespace).loop.measure(self._check(review.request, verdict))
-        except _RefusedError as error:
+        except _DeniedError as error:
             verdict.refuse(error.status)
         except wire.MalformedError as error:
             verdict.refuse(Status("Failure", 400, "BadRequest", f"the review cannot be read: {error}"))
@@ -243,12 +243,12 @@ def _lacking(user: User, route: Route, missing: list[Right]) -> str:
     )
 
 
-def _invalid(name: str, problems: list[Problem], kind: str = names.KIND) -> _RefusedError:
+def _invalid(name: str, problems: list[Problem], kind: str = names.KIND) -> _DeniedError:
     shown = problems[:_MAX_LISTED]
     causes: list[Cause | None] = [Cause("FieldValueInvalid", each.message, each.field) for each in shown]
     details = Details(name, names.GROUP, kind, causes=causes)
-    return _RefusedError(Status("Failure", 422, "Invalid", "; ".join(map(str, shown)), details))
+    return _DeniedError(Status("Failure", 422, "Invalid", "; ".join(map(str, shown)), details))
 
 
-def _refusal(code: int, reason: str, message: str) -> _RefusedError:
-    return _RefusedError(Status("Failure", code, reason, message))
+def _refusal(code: int, reason: str, message: str) -> _DeniedError:
+    return _DeniedError(Status("Failure", code, reason, message))

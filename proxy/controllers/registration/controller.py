@@ -1,5 +1,7 @@
 """Keeping the two webhook configurations equal to what the routes need.
 
+A namespace's *subscriptions* say which requests its routes need, and the entries are made from them.
+
 A change to a namespace's routes marks it CHANGED. One reconcile then works out the subscriptions of all such
 namespaces (PLANNED), writes each configuration that differs from what the subscriptions give, and marks the
 namespaces STORED. A route counts as enforced a moment after that, and only then can its status say Ready.
@@ -59,7 +61,7 @@ class Progress:
     """
 
     state: State = State.CHANGED
-    planned: tuple[Route, ...] = ()  # The subscribed routes that have a backend and are not refused.
+    planned: tuple[Route, ...] = ()  # The subscribed routes that have no fault and are not refused.
     stored_at: dict[Route, float] = field(default_factory=dict)
     refused: dict[str, dict[Route, str]] = field(default_factory=dict)  # By type, with the cluster's message.
     settings: object = None  # The parts of the namespace's policy that decide which writes are sent.

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from proxy.backend import dialer
-from proxy.backend.pool import Connections, Pool
+from proxy.backend.pool import AllPools, Pool
 from proxy.budgets import stopwatch
 from proxy.budgets.budget import Claim
 from proxy.budgets.errors import BusyError, LimitError
@@ -22,7 +22,7 @@ HOST = "backend.team.svc"
 
 
 async def post(backend, claim):
-    pool = Pool(Endpoint(backend.host, backend.port, HOST, backend.identity.ca), Connections())
+    pool = Pool(Endpoint(backend.host, backend.port, HOST, backend.identity.ca), AllPools())
     head = b"POST /path?timeout=30s HTTP/1.1\r\nContent-Length: 0\r\n\r\n"
     try:
         return await pool.post(head, b"", time.monotonic() + 30, claim)
