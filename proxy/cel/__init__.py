@@ -1,1 +1,1 @@
-"""Match conditions: the language, and the workers that run it."""
+"""CEL, for match conditions and validations: the language, and the workers that run it."""

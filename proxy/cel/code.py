@@ -1,6 +1,6 @@
 """What a node compiles to: its type, and a closure that gives its value."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 from typing import NamedTuple, NoReturn
 
@@ -40,9 +40,14 @@ def constant(type_: Type, value: Value) -> Code:
     return Code(type_, lambda frame: value, True)
 
 
-def new_frame(variables: dict[str, Value], iterations: int = MAX_ITERATIONS) -> Frame:
-    allowance = chain(repeat(None, iterations), iter(_too_many_iterations, None))
-    return dict([(ITERATIONS, allowance), *variables.items()])
+def new_frame(variables: dict[str, Value]) -> Frame:
+    frame: Frame = {ITERATIONS: allowance(MAX_ITERATIONS, _too_many_iterations)}
+    frame |= variables
+    return frame
+
+
+def allowance(iterations: int, give_up: Callable[[], NoReturn]) -> Iterator[None]:
+    return chain(repeat(None, iterations), iter(give_up, None))
 
 
 def require(wanted: Type, code: Code, node: Node) -> None:

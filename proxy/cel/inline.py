@@ -1,4 +1,4 @@
-"""Conditions that are provably cheap, evaluated on the event loop. A trip to a worker costs ten times more.
+"""Expressions that are provably cheap, evaluated on the event loop. A trip to a worker costs ten times more.
 
 Such an expression is short, reads a small review or excerpt, and uses only operations that take one *step*,
 or one *scan* of a string or a list by native code. None of them makes a value larger than it was given. So
@@ -7,28 +7,33 @@ under MAX_STEPS. Whatever does not fit is given no value here, and a worker eval
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
 
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 
-from proxy.cel import language, reads
-from proxy.cel.code import Run, new_frame
-from proxy.cel.compiler import UnknownNamesError, compile_tree
+from proxy.cel import language, reads, validations
+from proxy.cel.code import ITERATIONS, Code, Frame, Run, allowance, new_frame
+from proxy.cel.compiler import UNTYPED_ROOTS, UnknownNamesError, compile_tree
 from proxy.cel.jobs import Expression, Failure, Value
+from proxy.cel.language import Program
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
 from proxy.cel.syntax import Call, CompileError, ListLiteral, Literal, MapLiteral, Node, children
-from proxy.cel.types import BOOL, DYN
+from proxy.cel.types import BOOL, Type
 from proxy.model import wire
+from proxy.model.validations import Validations
 
 # Each of these keeps its part to a millisecond or two: compiling, decoding and evaluating.
 MAX_LENGTH, MAX_TOKENS = 512, 100
 MAX_BYTES = 16 * 1024
 MAX_STEPS = 2000
+MAX_VALIDATIONS_BYTES, MAX_VARIABLES = 8 * 1024, 16
 _SCANNED_BYTES_PER_STEP = 32
 # No further expression is compiled after this long, and likewise none is evaluated.
-_SECONDS = 0.0005
+_COMPILE_SECONDS, _EVALUATE_SECONDS = 0.0005, 0.001
 # Decoding all of a smaller review costs no more than making an excerpt.
 _EXCERPT_BYTES = 4 * 1024
 # Some 3,000 ordinary conditions.
@@ -36,65 +41,130 @@ MAX_CACHE_BYTES = 16 * 1024 * 1024
 
 _STEPS = {"&&", "||", "?:", "!", "has", "size", "all", "exists", "hasValue", "value", "or", "orValue"}
 _RELATIONS = {"==", "!=", "<", "<=", ">", ">="}
+_EVERYTHING: frozenset[reads.Path] = frozenset({()})
+_BOUNDS = "@bounds"  # A frame's key for when to stop, and for the most bytes that one scan can cover.
+
+
+class _CostlyError(Exception):
+    """It is left to a worker."""
 
 
 class _Plan(NamedTuple):
-    paths: frozenset[reads.Path] = frozenset({()})
-    code: Run | None = None  # Only if it is cheap.
-    steps: int = 0
-    scans: int = 0
+    """A match condition, or a webhook's validations, as far as the event loop knows them."""
+
+    paths: frozenset[reads.Path] = _EVERYTHING
+    code: Run | str | validations.Compiled | None = None
     size: int = 0  # In bytes, estimated.
+
+
+# By text and scope. So many expressions are compiled over several reviews, and each for all its webhooks.
+_programs = LRUCache[tuple[str, Type, Type, Type | None], Program](
+    MAX_CACHE_BYTES // 2, getsizeof=lambda program: program.size
+)
+_plans = LRUCache[Expression, _Plan](MAX_CACHE_BYTES // 2, getsizeof=lambda plan: plan.size)
 
 
 def evaluate(expressions: Sequence[Expression], review: bytes) -> tuple[dict[Expression, Value], bytes]:
     """The values of those that are cheap, and as much of the review as a worker needs for the others."""
-    plans = {
-        each: _plan(each) if isinstance(each, str) and len(each) <= MAX_LENGTH else _Plan()
-        for each in _for_a_moment(expressions)
-    }
+    until, plans = time.thread_time() + _COMPILE_SECONDS, dict[Expression, _Plan]()
+    with suppress(_CostlyError):
+        for each in expressions:
+            plans[each] = _plans.get(each) or _plan(each, until)
     if len(review) > _EXCERPT_BYTES and len(plans) == len(expressions):
         part = reads.excerpt(review, frozenset().union(*(plan.paths for plan in plans.values())))
         review = part if len(part) <= MAX_BYTES else review
-    cheap = [text for text, plan in plans.items() if plan.code]
-    if not cheap or len(review) > MAX_BYTES:
+    if len(review) > MAX_BYTES or not any(plan.code for plan in plans.values()):
         return {}, review
     try:
-        variables = language.variables_of(wire.decode(wire.anything, review)["request"])
+        request = wire.decode(wire.anything, review)["request"]
     except wire.MalformedError:
         return {}, review
-    values: dict[Expression, Value] = {}
-    for text in _for_a_moment(cheap):
-        _, code, steps, scans, _ = plans[text]
-        passes = MAX_STEPS // (steps + scans * len(review) // _SCANNED_BYTES_PER_STEP)
-        if code and passes:
-            value = language.truth(code, new_frame(variables, iterations=passes - 1))
-            if not (isinstance(value, Failure) and value.over_limit):
-                values[text] = value
-    return values, review
+    return dict(_values(plans, request, len(review))), review
 
 
-def _for_a_moment(expressions: Iterable[Expression]) -> Iterator[Expression]:
-    until = time.thread_time() + _SECONDS
-    for each in expressions:
-        yield each
-        if time.thread_time() > until:
-            return
+def _values(
+    plans: dict[Expression, _Plan], request: dict[str, Any], size: int
+) -> Iterator[tuple[Expression, Value]]:
+    roots, until = language.variables_of(request), time.thread_time() + _EVALUATE_SECONDS
+    for each, (_, code, _) in plans.items():
+        try:
+            if isinstance(code, validations.Compiled):
+                assert isinstance(each, Validations)
+                roots[_BOUNDS] = until, max(size, each.size)
+                value = validations.judge(each, code, request, roots, None)
+            elif code:
+                roots[_BOUNDS] = until, size
+                value = language.truth(code, new_frame(roots))
+            else:
+                continue
+        except _CostlyError:
+            continue
+        if not (isinstance(value, Failure) and value.over_limit):
+            yield each, value
 
 
-@cached(LRUCache(MAX_CACHE_BYTES, getsizeof=lambda plan: plan.size), key=lambda expression: expression)
-def _plan(expression: str) -> _Plan:
-    plan = _Plan(size=language.estimated_bytes(expression, 0))
-    try:
-        if len(tokens := tokenize(expression)) > MAX_TOKENS:
-            return plan
-        nodes = list(_nodes_in(tree := parse(tokens)))
-        plan = _Plan(frozenset(reads.paths_in(tree)), size=language.estimated_bytes(expression, len(tokens)))
-        scans = [_scans(node) for node in nodes]
-        if None not in scans and (code := compile_tree(tree)).type in (BOOL, DYN):
-            return plan._replace(code=code.run, steps=len(nodes), scans=sum(filter(None, scans)))
-    except (CompileError, UnknownNamesError):
-        pass  # A worker says why.
-    return plan
+def _plan(expression: Expression, until: float) -> _Plan:
+    """Raises _CostlyError if it is not done compiling by `until`."""
+    if not isinstance(expression, str):
+        return _plan_validations(expression, until)
+    if len(expression) > MAX_LENGTH:
+        return _Plan()
+    code, size, _, paths = _program(until, expression, UNTYPED_ROOTS, BOOL)
+    return _plans.setdefault(expression, _Plan(paths, None if code is _give_up else code, size))
+
+
+def _plan_validations(spec: Validations, until: float) -> _Plan:
+    """A messageExpression need not be cheap, since only a write that is denied has it evaluated."""
+    if spec.size > MAX_VALIDATIONS_BYTES or len(spec.variables) > MAX_VARIABLES or spec.reads_namespace:
+        return _Plan()
+    _check_time(until)
+    compiled = validations.compile_with(partial(_program, until), spec)
+    programs = compiled.programs.items()
+    is_cheap = all(each.code is not _give_up or "messageExpression" in field for field, each in programs)
+    paths = frozenset(path for _, each in programs for path in each.paths)
+    return _plans.setdefault(spec, _Plan(paths, compiled if is_cheap else None, compiled.size + spec.size))
+
+
+def _program(until: float, text: str, roots: dict[str, Code], wanted: Type) -> Program:
+    key = text, wanted, roots["request"].type, roots["variables"].type if "variables" in roots else None
+    if key not in _programs:
+        _check_time(until)
+        _programs[key] = _compile(text, roots, wanted)
+    return _programs[key]
+
+
+def _compile(text: str, roots: dict[str, Code], wanted: Type) -> Program:
+    program = Program(_give_up, language.estimated_bytes(text, 0), paths=_EVERYTHING)
+    with suppress(CompileError, UnknownNamesError):  # A worker says why.
+        if len(text) > MAX_LENGTH or len(tokens := tokenize(text)) > MAX_TOKENS:
+            return program
+        scans = list(map(_scans, _nodes_in(tree := parse(tokens))))
+        size, paths = language.estimated_bytes(text, len(tokens)), frozenset(reads.paths_in(tree))
+        program = Program(_give_up, size, paths=paths)
+        if None not in scans and language.fits(code := compile_tree(tree, roots), wanted):
+            return Program(_bounded(code.run, len(scans), sum(filter(None, scans))), size, code.type, paths)
+    return program
+
+
+def _bounded(code: Run, steps: int, scans: int) -> Run:
+    def run(frame: Frame) -> Any:
+        until, size = frame[_BOUNDS]
+        _check_time(until)
+        if not (passes := MAX_STEPS // (steps + scans * size // _SCANNED_BYTES_PER_STEP)):
+            raise _CostlyError
+        frame[ITERATIONS] = allowance(passes - 1, _give_up)
+        return code(frame)
+
+    return run
+
+
+def _check_time(until: float) -> None:
+    if time.thread_time() > until:
+        raise _CostlyError
+
+
+def _give_up(*_: Frame) -> NoReturn:
+    raise _CostlyError
 
 
 def _nodes_in(node: Node) -> Iterator[Node]:

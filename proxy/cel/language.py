@@ -131,11 +131,15 @@ def compile_text(expression: str, roots: dict[str, Code], wanted: Type) -> Progr
     except UnknownNamesError as error:
         reason = f"uses what is unknown or not supported: {', '.join(error.args)}"
     else:
-        if DYN in (code.type, wanted) or code.type == wanted:
+        if fits(code, wanted):
             paths = frozenset(reads.paths_in(tree) if "namespaceObject" in expression else ())
             return Program(code.run, estimated_bytes(expression, len(tokens)), code.type, paths)
         reason = f"must evaluate to a {wanted}, not to {code.type}"
     return Program(_one_line(reason), estimated_bytes(expression, 0))
+
+
+def fits(code: Code, wanted: Type) -> bool:
+    return DYN in (code.type, wanted) or code.type == wanted
 
 
 def _one_line(message: str) -> str:

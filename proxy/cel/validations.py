@@ -5,6 +5,7 @@ evaluated, and each that is not true is a violation. A variable is evaluated whe
 most once. It can read only the variables before it.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cachetools import LRUCache, cached
@@ -31,7 +32,7 @@ _ALWAYS_KEPT = (("namespaceObject", "metadata", "name"), ("namespaceObject", "me
 _PARAMS = {"params": Code(DYN, lambda frame: frame["params"])}
 
 
-class _Compiled(NamedTuple):
+class Compiled(NamedTuple):
     programs: dict[str, Program]  # By their fields in the webhook.
     variables: dict[str, Program]
     params: Any
@@ -52,8 +53,18 @@ def faults_of(expression: Expression) -> list[Violation]:
 
 def value_of(spec: Validations, request: dict[str, Any], namespace: dict[str, Any] | None) -> Value:
     """The violations, False if a match condition is, or a Failure that is over a limit."""
-    compiled, roots = _compile(spec), language.variables_of(request)
-    roots |= {"params": compiled.params, "namespaceObject": None}
+    return judge(spec, _compile(spec), request, language.variables_of(request), namespace)
+
+
+def judge(
+    spec: Validations,
+    compiled: Compiled,
+    request: dict[str, Any],
+    roots: dict[str, Any],
+    namespace: dict[str, Any] | None,
+) -> Value:
+    """`roots` are the request's variables, as a match condition sees them."""
+    roots = roots | {"params": compiled.params}
     fields = (f"matchConditions[{position}].expression" for position in range(len(spec.conditions)))
     values = ((field, language.truth(compiled.programs[field].code, new_frame(roots))) for field in fields)
     if outcome := language.outcome_of(values):
@@ -123,21 +134,27 @@ class _Variables(dict[str, Any]):
 @cached(
     LRUCache(language.MAX_CACHE_BYTES // 2, getsizeof=lambda compiled: compiled.size), key=lambda spec: spec
 )
-def _compile(spec: Validations) -> _Compiled:
+def _compile(spec: Validations) -> Compiled:
+    return compile_with(language.compile_text, spec)
+
+
+def compile_with(
+    compile_text: Callable[[str, dict[str, Code], Type], Program], spec: Validations
+) -> Compiled:
     programs, variables = dict[str, Program](), dict[str, Program]()
     names, roots = (name for name, _ in spec.variables), TYPED_ROOTS | _PARAMS
+    in_scope = roots | {"variables": _variables_root(variables)}
     for field, text in spec.expressions():
         if field.startswith("matchConditions"):
-            programs[field] = language.compile_text(text, roots, BOOL)
-            continue
-        in_scope = roots | {"variables": _variables_root(variables)}
-        if field.startswith("variables"):
-            programs[field] = variables[next(names)] = language.compile_text(text, in_scope, DYN)
+            programs[field] = compile_text(text, roots, BOOL)
+        elif field.startswith("variables"):
+            programs[field] = variables[next(names)] = compile_text(text, in_scope, DYN)
+            in_scope = roots | {"variables": _variables_root(variables)}
         else:
             wanted = STRING if field.endswith("messageExpression") else BOOL
-            programs[field] = language.compile_text(text, in_scope, wanted)
+            programs[field] = compile_text(text, in_scope, wanted)
     read = (path for field, each in programs.items() if "matchConditions" not in field for path in each.paths)
-    return _Compiled(
+    return Compiled(
         programs,
         variables,
         wire.decode(wire.anything, wire.fold(spec.params.encode())),

@@ -5,10 +5,13 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import replace
 
-from proxy.cel import inline, language, reads
+from proxy.cel import inline, language, reads, validations
 from proxy.cel.lexer import tokenize
 from proxy.cel.parser import parse
+from proxy.model import wire
+from proxy.model.validations import Validation, Validations
 from tests.support import expressions, random_expressions
 from tests.support.site import review
 
@@ -146,6 +149,54 @@ def test_many_cheap_expressions_get_only_a_moment(clock):
     clock.step, texts = 0.0001, [f"object.metadata.name != '{number}'" for number in range(64)]
     values, excerpt = inline.evaluate(texts, body := review_of(padding="x" * 10_000))
     assert (0 < len(values) < 10, excerpt) == (True, body)
+
+
+def rules(*texts, message="", **fields):
+    spec = Validations(tuple(Validation(text, message_expression=message) for text in texts), **fields)
+    return replace(spec, size=len(wire.encode(spec)))
+
+
+SIZE = (("size", "size(object.spec.containers)"), ("twice", "variables.size == 2"))
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_cheap"),
+    [
+        (rules("has(object.metadata.labels)", "object.spec.containers.all(c, c.image != 'web')"), True),
+        (rules("object.missing == 1", "request.resource.version == 'v2'", "false"), True),
+        (rules("variables.twice", "has(variables.size)", variables=SIZE), True),
+        (rules("params.all(p, object.metadata.name.startsWith(p))", params='["w", "x"]'), True),
+        (rules("false", conditions=(("a", "request.resource.version == 'v1'"),)), True),
+        (rules("false", message="object.metadata.name"), True),
+        (rules("true", message="'of ' + object.metadata.name"), True),
+        (rules("false", message="'of ' + object.metadata.name"), False),
+        (rules("false", message="object.items.all(a, object.items.all(b, true)) ? 'a' : 'b'"), False),
+        (rules("true", "object.items.all(a, object.items.all(b, true))"), False),
+        (rules("true", "object.metadata.name.matches('w')"), False),
+        (rules("variables.a", variables=(("a", "object.items.all(a, object.items.all(b, true))"),)), False),
+        (rules("variables.size == 'a'", variables=SIZE), False),
+        (rules("object.items.all(a, !params.contains('b'))", params=f'"{"a" * 5000}"'), False),
+        (rules("!has(request.userinfo)"), False),
+        (rules("namespaceObject == null", reads_namespace=True), False),
+    ],
+)
+def test_validations_are_judged_as_a_worker_would_or_left_to_one(spec, is_cheap):
+    def judged(body):
+        return validations.value_of(spec, json.loads(body)["request"], {"status": {}})
+
+    body = review_of(spec={"containers": [{"image": "web"}]}, items=[0] * 100, padding=PADDING)
+    inline.evaluate([each.expression for each in spec.validations], body)  # In another scope.
+    values, excerpt = inline.evaluate([spec], body)
+    assert values == ({spec: judged(body)} if is_cheap else {})
+    assert judged(excerpt) == judged(body)
+
+
+def test_many_validations_are_compiled_over_several_reviews_and_evaluated_for_only_a_moment(clock):
+    spec, body = rules(*(f"object.metadata.name != 'many-{number}'" for number in range(20))), review_of()
+    clock.step = 0.00004
+    assert [inline.evaluate([spec], body)[0] for _ in range(2)] == [{}, {spec: []}]
+    clock.step = 0.0001
+    assert inline.evaluate([spec], body)[0] == {}
 
 
 @pytest.mark.parametrize(
