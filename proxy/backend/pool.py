@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from typing import Protocol
 
 from proxy.backend.connection import Connection, UnansweredError
-from proxy.backend.dialer import Dialer
 from proxy.backend.errors import ConnectTimeoutError, StatusError
 from proxy.backend.retries import Retries
 from proxy.budgets.budget import Claim
+from proxy.budgets.stopwatch import Charge
 from proxy.routing.table import Endpoint
 
 # An idle TLS connection holds 60 to 120 KB. Losing one costs its route only a handshake.
@@ -19,11 +20,19 @@ MAX_IDLE_PER_ROUTE = 25
 SURPLUS_SECONDS = 0.1
 
 
+class Dials(Protocol):
+    async def dial(self, endpoint: Endpoint, deadline: float, charge: Charge) -> Connection: ...
+
+
 class AllPools:
     """What all pools share: the dialer, and one bound on idle connections."""
 
-    def __init__(self) -> None:
-        self.dialer = Dialer()
+    def __init__(self, dialer: Dials | None = None) -> None:
+        if dialer is None:
+            from proxy.backend.dialer import Dialer  # It needs Unix, and `check` brings one that does not.
+
+            dialer = Dialer()
+        self.dialer = dialer
         self.idle: dict[Connection, tuple[Pool, float]] = {}  # Longest idle first.
 
     async def expire_idle(self) -> None:

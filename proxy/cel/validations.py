@@ -51,6 +51,14 @@ def faults_of(expression: Expression) -> list[Violation]:
     )
 
 
+def evaluator(request: dict[str, Any], namespace: bytes) -> Callable[[Expression], Value]:
+    """Gives the value of any webhook's expressions for one request. `namespace` is JSON."""
+    roots, decoded = language.variables_of(request), wire.decode(wire.anything, namespace)
+    return lambda each: (
+        language.value_of(each, roots) if isinstance(each, str) else value_of(each, request, decoded)
+    )
+
+
 def value_of(spec: Validations, request: dict[str, Any], namespace: dict[str, Any] | None) -> Value:
     """The violations, False if a match condition is, or a Failure that is over a limit."""
     return judge(spec, _compile(spec), request, language.variables_of(request), namespace)

@@ -13,7 +13,7 @@ import msgspec
 
 from proxy.cel import language as cel
 from proxy.cel import validations
-from proxy.cel.jobs import LENGTH, Expression, Job, Reply, Value, frame
+from proxy.cel.jobs import LENGTH, Job, Reply, frame
 from proxy.model import wire
 
 # Two objects of 3 MB take about 100 MB once decoded.
@@ -35,14 +35,7 @@ def evaluate(job: Job) -> Reply:
     review = wire.decode(wire.anything, wire.fold(bytes(job.review)))
     if review is None:
         return Reply(list(map(validations.faults_of, job.expressions)))
-    variables, reply = cel.variables_of(review["request"]), Reply([])
-    namespace = wire.decode(wire.anything, job.namespace)
-
-    def value_of(each: Expression) -> Value:
-        if isinstance(each, str):
-            return cel.value_of(each, variables)
-        return validations.value_of(each, review["request"], namespace)
-
+    value_of, reply = validations.evaluator(review["request"], bytes(job.namespace)), Reply([])
     for expression in job.expressions:
         reply.values.append(value_of(expression))
         if reply.values[-1] is False:

@@ -17,7 +17,7 @@ COMMANDS = {
     "serve": ("serve", "Run the proxy, on a cluster or on route files."),
     "demo": ("demo", "Run the proxy and two example tenants on loopback, and show what happens to reviews."),
     "import": ("import_", "Turn native webhook configurations into WebhookRoutes."),
-    "check": ("check", "Validate WebhookRoutes offline, and show which webhooks an object would reach."),
+    "check": ("check", "Validate WebhookRoutes offline, and give their verdict on an object."),
     "canary": ("canary", "Prove with a dry run that the API server can reach the proxy."),
     "scan": ("scan", "Show what a namespace's routes say about the objects that already exist."),
     "status": ("status", "Show who routes what, and what is wrong."),

@@ -14,7 +14,7 @@ from proxy.backend.errors import (
     NoEndpointError,
     UntrustedError,
 )
-from proxy.backend.pool import AllPools, Pool
+from proxy.backend.pool import AllPools, Dials, Pool
 from proxy.budgets.budget import Claim
 from proxy.budgets.wait import Wait
 from proxy.routing.route import CONVERSION, Fault, Hook, Route
@@ -61,9 +61,9 @@ class _Backend:
 
 
 class Backends:
-    def __init__(self, table: RouteTable, breakers: bool = True) -> None:
+    def __init__(self, table: RouteTable, breakers: bool = True, dialer: Dials | None = None) -> None:
         self._table, self._has_breakers = table, breakers
-        self._pools = AllPools()
+        self._pools = AllPools(dialer)
         self._backends: dict[str, dict[str, _Backend]] = {}
         # The claim of each call that probes an open breaker, by its namespace and by whether it is on trial.
         self._probes: dict[tuple[str, bool], list[Claim]] = {}

@@ -1,5 +1,6 @@
 """The tenants' commands, in a Python from which all that Windows lacks is hidden."""
 
+import json
 import os
 import subprocess
 import sys
@@ -63,6 +64,11 @@ def test_the_tenants_commands_need_nothing_of_unix(tenant, tmp_path):
         environment["KUBECONFIG"],
     )
     assert "kind: WebhookRoute" in run("import", commands.FIXTURES / "operator.yaml", *rewrite)
+
+    ruled = manifests.webhook("/rule", validations=[{"expression": "has(object.metadata.labels)"}])
+    route.write_text(json.dumps(tenant.manifest(mutating=[manifests.webhook("/label")], validating=[ruled])))
+    backend = f"{tenant.backend.host}:{tenant.backend.port}"
+    assert "patch " in run("check", route, "--object", written, "--backend", backend, "--expect", "allowed")
 
     tenant.create(manifests.config_map("old")).ok()
     tenant.backend.behaviours["/size"] = lambda call: deny("大")

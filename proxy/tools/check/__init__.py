@@ -1,1 +1,1 @@
-"""`webhook-proxy check`: the guard's offline checks, and which webhooks an object would reach."""
+"""`webhook-proxy check`: the guard's offline checks, and the verdict on an object."""

@@ -3,12 +3,11 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import msgspec
-
 from proxy.model import admission, wire
 from proxy.model.admission import Request, Resource, Review
 from proxy.model.discovery import Discovery, Served, qualified
 from proxy.model.names import BYPASS_LABEL, listed
+from proxy.model.validations import Validations
 from proxy.routing.matching import matches_selector, wanted_as
 from proxy.routing.policy import Policy
 from proxy.routing.route import Hook
@@ -43,7 +42,7 @@ class Explanation(NamedTuple):
 
 
 def review_of(write: Write) -> Review:
-    """The review that the API server would send, but for its defaults. Raises MalformedError."""
+    """The review that the API server would send. Raises MalformedError."""
     served, operation = write.served, write.operation
     kind = {"group": served.group, "version": served.version, "kind": served.kind}
     identity = {"name": write.name, "namespace": write.namespace}
@@ -58,6 +57,7 @@ def review_of(write: Write) -> Review:
         kind = {"group": group, "version": "v1", "kind": name}
         new = old = {"kind": name, "metadata": identity}
     resource = Resource(group=served.group, version=served.version, resource=served.resource)
+    options = {"apiVersion": "meta.k8s.io/v1", "kind": f"{operation.title()}Options"}
     request = {
         "uid": "check",
         "kind": kind,
@@ -75,6 +75,7 @@ def review_of(write: Write) -> Review:
         "object": None if operation == "DELETE" else new,
         "oldObject": old if operation in ("UPDATE", "DELETE") else None,
         "dryRun": False,
+        "options": None if operation == "CONNECT" else options,
     }
     review = Review(
         wire.encode({"apiVersion": f"{admission.GROUP}/v1", "kind": admission.KIND, "request": request})
@@ -114,7 +115,7 @@ def explain(hook: Hook, review: Review, policy: Policy, discovery: Discovery) ->
         return Explanation("rules", _rule_mismatch(hook, request))
     if not matches_selector(hook, review):
         return Explanation("objectSelector", _selector_mismatch(hook.selector, review))
-    if hook.conditions and (failure := _condition_failure(hook, review)):
+    if (hook.conditions or hook.validations) and (failure := _condition_failure(hook, review)):
         return Explanation("matchConditions", failure)
     converted = f"{wanted.group}/{wanted.version}".lstrip("/")
     return Explanation(None, "" if wanted == request.resource else f"converted to {converted}")
@@ -152,8 +153,17 @@ def _selector_mismatch(selector: Selector, review: Review) -> str:
 
 def _condition_failure(hook: Hook, review: Review) -> str | None:
     from proxy.cel import language as cel  # Slow to import, and most routes have no condition.
+    from proxy.cel.validations import value_of
 
-    outcome = cel.evaluate(hook.conditions, msgspec.json.decode(review.body)["request"])
+    request = wire.decode(wire.anything, wire.fold(review.body))["request"]
+    if spec := hook.validations:  # Its conditions can read `params`, and an error in one is its verdict.
+        alone = (
+            (each[0], Validations((), conditions=(each,), params=spec.params)) for each in spec.conditions
+        )
+        return next(
+            (f'"{name}" is false' for name, one in alone if value_of(one, request, None) is False), None
+        )
+    outcome = cel.evaluate(hook.conditions, request)
     if outcome is None:
         return None
     if outcome.error is None:

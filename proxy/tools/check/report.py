@@ -1,33 +1,20 @@
 """The report of a check, as data and as text."""
 
+import json
 import sys
-from collections.abc import Callable
+from collections.abc import Iterator
 from itertools import starmap
-from typing import Any, NamedTuple
+from typing import Any
 
 from proxy.manifests.documents import STDIN, Document, FileError, read_named
-from proxy.manifests.objects import discovery_with, typed
+from proxy.manifests.objects import discovery_with
 from proxy.model import names
-from proxy.model.discovery import Discovery, Served, qualified
 from proxy.model.messages import one_line
-from proxy.model.objects import Object
 from proxy.model.schema import Problem
-from proxy.model.wire import MalformedError
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.policy import Policy
-from proxy.routing.route import MUTATING, VALIDATING
-from proxy.tools.check.explain import Write, assuming_served, explain, review_of
 from proxy.tools.check.routes import CheckedRoutes
-
-
-class WriteOptions(NamedTuple):
-    """A write to explain. The objects are in the named files."""
-
-    object: str
-    old_object: str | None
-    operation: str
-    subresource: str
-    user: str
+from proxy.tools.check.writes import WriteOptions, requests
 
 
 def report_on(files: list[str], namespace: str | None, request: WriteOptions | None) -> dict[str, Any]:
@@ -46,6 +33,8 @@ def report_on(files: list[str], namespace: str | None, request: WriteOptions | N
     report: dict[str, Any] = {"valid": False, "routes": [], "errors": errors, "warnings": warnings}
     report |= {"requests": [], "policies": []}
     try:
+        objects = read(request.object) if request and not errors else []
+        documents += (each for each in objects if each.is_kind("", "Namespace"))
         discovery = discovery_with(BUILT_IN, documents)
         checked = CheckedRoutes(documents, namespace or "default", Policy([names.PROXY]), discovery)
         errors += starmap(_about_field, checked.errors)
@@ -55,7 +44,8 @@ def report_on(files: list[str], namespace: str | None, request: WriteOptions | N
         if not (errors or checked.routes or report["policies"]):
             raise FileError(f"{'stdin' if files == [STDIN] else ', '.join(files)}: holds no WebhookRoute")
         if request and not errors:
-            report["requests"] = _requests(request, read, namespace, checked, discovery)
+            old = read(request.old_object) if request.old_object else objects
+            report["requests"] = requests(request, objects, old, namespace, checked, documents)
     except FileError as error:
         errors.append(_about_file(error))
     return report | {"valid": not errors}
@@ -70,75 +60,16 @@ def _about_file(text: object) -> dict[str, str]:
     return {"file": file, "document": "", "field": "", "message": message}
 
 
-def _requests(
-    request: WriteOptions,
-    read: Callable[[str], list[Document]],
-    namespace: str | None,
-    checked: CheckedRoutes,
-    known: Discovery,
-) -> list[dict[str, Any]]:
-    objects = read(request.object)
-    if not objects:
-        raise FileError(f"{request.object}: holds no object")
-    old_objects = read(request.old_object) if request.old_object else objects
-    if [each.kind for each in old_objects] != [each.kind for each in objects]:
-        raise FileError(f"{request.old_object}: must hold the kinds of {request.object}, in the same order")
-    routes = sorted(checked.routes, key=lambda route: (route.metadata.namespace, route.metadata.name))
-    hooks = [h for type_ in (MUTATING, VALIDATING) for r in routes for h in r.hooks if h.type == type_]
-    discovery = assuming_served(hooks, known)
-    namespaces = {route.metadata.namespace for route in routes}
-    namespace = namespace or (namespaces.pop() if len(namespaces) == 1 else "default")
-
-    requests = []
-    for document, old in zip(objects, old_objects, strict=True):
-        write = _write(request, document, old, namespace, known)
-        try:
-            review = review_of(write)
-        except MalformedError as error:
-            raise FileError(f"{document}: {error}") from None
-        explanations = {hook: explain(hook, review, checked.policy, discovery) for hook in hooks}
-        requests.append(
-            {
-                "operation": write.operation,
-                "resource": qualified(write.served.group, write.served.resource),
-                "subresource": write.subresource,
-                "namespace": write.namespace,
-                "name": write.name,
-                "webhooks": [
-                    {
-                        "route": str(hook.route),
-                        "type": hook.type,
-                        "name": hook.name,
-                        "called": failed_test is None,
-                        "failedTest": failed_test,
-                        "reason": reason,
-                    }
-                    for hook, (failed_test, reason) in explanations.items()
-                ],
-            }
-        )
-    return requests
-
-
-def _write(
-    request: WriteOptions, document: Document, old: Document, namespace: str, known: Discovery
-) -> Write:
-    if not document.version:
-        raise FileError(f"{document}: apiVersion: required")
-    typed(old, Object)
-    metadata = typed(document, Object).metadata
-    resource = known.plural(document.group, document.kind)
-    namespaced = not known.is_cluster_scoped(document.group, resource)
-    return Write(
-        Served(document.group, document.version, resource, document.kind, namespaced),
-        request.operation,
-        request.subresource,
-        (metadata.namespace or namespace) if namespaced else "",
-        metadata.name,
-        request.user,
-        document.body,
-        old.body,
-    )
+def unmet(report: dict[str, Any], expected: str) -> list[str]:
+    """Why the verdicts are not all as expected. A Namespace may be among the objects just for its labels."""
+    routed = [each for each in report["requests"] if each["namespace"]] or report["requests"]
+    problems = []
+    for request in routed:
+        if request["unreachable"]:  # Or a test of a denial would pass whenever the backend is down.
+            problems.append(f"{_title(request)}: the backend was not reached: {request['unreachable']}")
+        elif request["verdict"] != expected:
+            problems.append(f"{_title(request)}: expected {expected}, but it is {request['verdict']}")
+    return problems
 
 
 def print_for_people(report: dict[str, Any]) -> None:
@@ -150,10 +81,24 @@ def print_for_people(report: dict[str, Any]) -> None:
     for route in report["routes"]:
         print(f"route {route} is valid")
     for request in report["requests"]:
-        target = f"{request['resource']}/{request['subresource']}".rstrip("/")
-        name = f"{request['namespace']}/{request['name']}".strip("/")
-        print(f"\n{one_line(' '.join((request['operation'], target, name)))}")
-        for webhook in request["webhooks"]:
-            subject = f'{webhook["type"]} webhook "{webhook["name"]}" of route {webhook["route"]}'
-            line = ": ".join(filter(None, (subject, webhook["failedTest"], webhook["reason"])))
-            print(f"  {'called ' if webhook['called'] else 'skipped'}  {one_line(line)}")
+        print(f"\n{one_line(_title(request))}")
+        for line in _lines(request):
+            print(f"  {one_line(line)}")
+
+
+def _title(request: dict[str, Any]) -> str:
+    target = f"{request['resource']}/{request['subresource']}".rstrip("/")
+    return " ".join((request["operation"], target, f"{request['namespace']}/{request['name']}".strip("/")))
+
+
+def _lines(request: dict[str, Any]) -> Iterator[str]:
+    for webhook in request["webhooks"]:
+        subject = f'{webhook["type"]} webhook "{webhook["name"]}" of route {webhook["route"]}'
+        label = ("judged " if webhook["validations"] else "called ") if webhook["called"] else "skipped"
+        details = (webhook["failedTest"], webhook["reason"], (webhook["outcome"] or "").replace("_", " "))
+        yield f"{label}  {': '.join(filter(None, (subject, *details)))}"
+    yield from (f"patch    {json.dumps(each, ensure_ascii=False)}" for each in request["patch"])
+    yield from (f"warning  {each}" for each in request["warnings"])
+    yield from (f"note     {each}" for each in request["notes"])
+    verdict = f"{request['verdict']} ({request['code']})" if request["code"] else request["verdict"]
+    yield f"verdict  {': '.join(filter(None, (verdict, request['message'])))}"

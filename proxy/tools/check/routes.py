@@ -30,7 +30,7 @@ class CheckedRoutes:
             if (override := policies.overrides.get(document.name))
             for problem in checks.exclusion_problems(override.excluded)
         ]
-        self._known = known
+        self.known, self.namespace_objects = known, policies.namespace_objects
         self._first: dict[str, Document] = {}
         self._usage: dict[str, Usage] = {}
         for document in filter(is_route, documents):
@@ -54,16 +54,16 @@ class CheckedRoutes:
 
     def _refusals(self, route: Route) -> list[Problem]:
         try:
-            rights_of(route, self.policy, self._known)
+            rights_of(route, self.policy, self.known)
         except TooManyRightsError as error:
             return [Problem("spec", str(error))]
         forbidden = checks.policy_problems(route, self.policy)
-        return forbidden or checks.reach_problems(route, self.policy, self._known)
+        return forbidden or checks.reach_problems(route, self.policy, self.known)
 
     def _idle_parts(self, route: Route) -> list[Problem]:
         if not route.hooks:
             return [Problem("spec", "has no webhook, so the route does nothing")]
-        discovery = assuming_served(route.hooks, self._known)
+        discovery = assuming_served(route.hooks, self.known)
         idle = checks.resource_problems(route, self.policy, discovery).values()
         return [*idle, *checks.policy_warnings(route, self.policy)]
 

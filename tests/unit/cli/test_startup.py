@@ -16,8 +16,9 @@ SLOW = {"kubernetes_asyncio", "aiohttp", "cryptography", "prometheus_client", "p
         (["--help"], {"pydantic", "yaml", "re2"}),
         (["import", FIXTURES / "legacy.yaml", "-n", "team-a"], {"re2", "asyncio"}),
         (["check", FIXTURES / "route.yaml"], set()),
+        (["check", FIXTURES / "route.yaml", "--object", FIXTURES / "route.yaml"], set()),
     ],
-    ids=["help", "import", "check"],
+    ids=["help", "import", "check", "verdict"],
 )
 def test_an_offline_command_imports_no_slow_package(arguments, unneeded):
     command = [sys.executable, "-X", "importtime", "-m", "proxy", *arguments]
