@@ -81,6 +81,29 @@ def configuration(*webhooks, kind="Validating", name="hooks", **metadata):
     }
 
 
+def admission_policy(name="policy", **spec):
+    """By default it denies every new ConfigMap."""
+    default = {
+        "matchConstraints": {"resourceRules": native()["rules"]},
+        "validations": [{"expression": "false"}],
+    }
+    return _cluster_wide("ValidatingAdmissionPolicy", name, default | spec)
+
+
+def binding(policy="policy", name=None, **spec):
+    default = {"policyName": policy, "validationActions": ["Deny"]}
+    return _cluster_wide("ValidatingAdmissionPolicyBinding", name or policy, default | spec)
+
+
+def _cluster_wide(kind, name, spec):
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": spec,
+    }
+
+
 def definition(name, scope="Namespaced", versions=("v1",), subresources=()):
     """The CRD of `name`, which is plural.group."""
     plural, _, group = name.partition(".")

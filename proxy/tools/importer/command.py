@@ -15,6 +15,7 @@ from proxy.routing.builtin import BUILT_IN
 from proxy.routing.faults import too_many_rules
 from proxy.routing.policy import Policy
 from proxy.tools.importer import webhooks
+from proxy.tools.importer.admission_policies import with_policies
 from proxy.tools.importer.backends import Authorities
 from proxy.tools.importer.importer import Destination, Imported, import_webhooks
 from proxy.tools.importer.notes import Note, in_order
@@ -45,9 +46,12 @@ def print_routes(inputs: Inputs, destination: Destination) -> None:
     documents, catalog = read_inputs(inputs, destination)
     natives = webhooks.find(documents, notes)
     imported = import_webhooks(natives, Authorities(documents, natives).find, destination, catalog)
+    imported = with_policies(imported, documents, destination, catalog)
     print_notes([*notes, *imported.notes])
     if not imported.found:
-        raise CommandError("the input holds no webhook configuration with webhooks, and no CRD with one")
+        raise CommandError(
+            "the input holds no webhook configuration with webhooks, no CRD with one, and no policy"
+        )
     if not imported.routes:
         raise CommandError("no webhook can be imported")
     require_room(imported, destination, catalog)
@@ -89,13 +93,13 @@ def require_room(imported: Imported, destination: Destination, catalog: Catalog)
             f"the webhooks need {len(imported.routes)} routes, and a namespace may have "
             f"{limits.max_routes}; import fewer configurations"
         )
-    if (rules := sum(each.hook.rule_count() for each in imported.translations)) > limits.max_rules:
+    if (rules := sum(each.rule_count() for each in imported.hooks())) > limits.max_rules:
         raise CommandError(too_many_rules(rules, limits.max_rules))
 
 
 def outcome(imported: Imported) -> str:
     routes = ", ".join(route["metadata"]["name"] for route in imported.routes) or "no route"
-    return f"imported {len(imported.translations)} of {imported.found} webhooks into: {routes}"
+    return f"imported {len(imported.hooks())} of {imported.found} webhooks into: {routes}"
 
 
 def _ask_cluster(kubeconfig: Path) -> Discovery:

@@ -1,7 +1,7 @@
 """The steps of an import, in order, and what becomes of a `namespaceSelector` on the way."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -42,6 +42,10 @@ class Imported(NamedTuple):
     notes: list[Note]
     found: int
     translations: list[Translation]
+    judged: Sequence[Hook] = ()  # The webhooks that admission policies became.
+
+    def hooks(self) -> list[Hook]:
+        return [*(each.hook for each in self.translations), *self.judged]
 
 
 def import_webhooks(
@@ -134,7 +138,7 @@ class _Translator:
             )
         settings = dict(native.settings)
         by_name, by_label = split_selector(settings.pop("namespaceSelector", {}))
-        _require_selected(by_label, self._destination.namespace, self._destination.labels)
+        require_selected(by_label, self._destination.namespace, self._destination.labels)
         changes = []
         if by_name or by_label:
             terms = spelled(by_name + by_label)
@@ -195,7 +199,7 @@ def split_selector(written: Any) -> tuple[Selector, Selector]:
     return by_name, tuple(term for term in terms if term not in by_name)
 
 
-def _require_selected(terms: Selector, namespace: str, labels: Mapping[str, str]) -> None:
+def require_selected(terms: Selector, namespace: str, labels: Mapping[str, str]) -> None:
     if unmet := tuple(term for term in terms if not term.holds({**labels, NAME_LABEL: namespace})):
         raise NotImportableError(
             f"its namespaceSelector needs {spelled(unmet)}, which --namespace-labels does not meet"

@@ -16,6 +16,7 @@ from proxy.model.messages import CommandError, one_line
 from proxy.model.objects import Metadata
 from proxy.routing.route import ISSUED, Route
 from proxy.tools.importer import webhooks
+from proxy.tools.importer.admission_policies import is_admission_policy, with_policies
 from proxy.tools.importer.backends import service_of
 from proxy.tools.importer.command import (
     Inputs,
@@ -124,7 +125,11 @@ def rewrite(
         notes.append(Note("changed", f"namespace {listing(move.left)}", f"its objects move to {namespace}"))
 
     roles = Roles([each for each in documents if is_rbac(each)], move, catalog.discovery, notes)
-    others = [each for each in documents if not is_rbac(each) and not is_configuration(each)]
+    others = [
+        each
+        for each in documents
+        if not (is_rbac(each) or is_configuration(each) or is_admission_policy(each))
+    ]
     placed = Placement(others, move, catalog, notes)
     objects = without_futile_jobs(placed.tenant, roles.access, notes)
 
@@ -143,11 +148,12 @@ def rewrite(
     imported = import_webhooks(natives, find_ca, destination, catalog)
     imported = sidecars.routes(imported, originals := [*configurations, *placed.definitions], find_ca)
     sidecar_roles, granted = sidecars.roles(imported, originals)
+    imported = with_policies(imported, documents, destination, catalog, move.left)
     translations = imported.translations
     issued = {each.backend.service for each in translations if each.backend.ca is ISSUED}
     objects = with_issued_certificates(objects, issued, notes)
 
-    routes = (Route(Metadata(), hooks=(each.hook,)) for each in translations)
+    routes = (Route(Metadata(), hooks=(each,)) for each in imported.hooks())
     rights = [right for route in routes for right in rights_of(route, catalog.policy, catalog.discovery)]
     added = [
         AddedRole(role_name(namespace, permissions), tenants, permissions, purpose, aggregate)
