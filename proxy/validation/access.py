@@ -64,13 +64,21 @@ class AccessReviews:
         missing, unknown = [], [right for right in rights if (who, namespace, right) not in self._held]
         for start in range(0, len(unknown), _BATCH):
             batch = unknown[start : start + _BATCH]
-            asked = (loop.measure(holds(self._api, user, namespace, right)) for right in batch)
+            asked = (loop.measure(self._may(user, namespace, right)) for right in batch)
             for right, allowed in zip(batch, await asyncio.gather(*asked), strict=True):
                 if allowed:
                     self._held[who, namespace, right] = True
                 else:
                     missing.append(right)
         return missing
+
+    async def _may(self, user: User, namespace: str, right: Right) -> bool:
+        """A patch can make any change that an update can, and reaches a webhook as an UPDATE too."""
+        if await holds(self._api, user, namespace, right):
+            return True
+        return right.verb == "update" and await holds(
+            self._api, user, namespace, right._replace(verb="patch")
+        )
 
     async def _holds_everything(self, user: User, who: bytes) -> bool:
         """One question instead of thousands, when a cluster's administrator applies every tenant's routes."""

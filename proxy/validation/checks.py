@@ -1,7 +1,9 @@
 """What a schema cannot say about a route. The guard, `check`, the file source and status share these."""
 
 from collections.abc import Iterable, Iterator
+from difflib import get_close_matches
 
+from proxy.model.admission import Resource
 from proxy.model.discovery import Discovery, qualified
 from proxy.model.names import ANY
 from proxy.model.schema import Problem
@@ -9,8 +11,15 @@ from proxy.routing import faults
 from proxy.routing.builtin import BUILT_IN
 from proxy.routing.exclusions import Exclusions
 from proxy.routing.policy import NamespacePolicy, Policy
-from proxy.routing.route import CONVERSION, Hook, Route
+from proxy.routing.route import CONVERSION, VALIDATING, Hook, Route
 from proxy.routing.rules import Rule, split
+
+UNKNOWN_RESOURCE = "UnknownResource"
+_PODS = Resource(group="", version="v1", resource="pods")
+
+
+class Misspelling(Problem):
+    """An unknown resource that is close to a known one."""
 
 
 def bundle_problems(route: Route) -> list[Problem]:
@@ -105,9 +114,58 @@ def resource_problems(route: Route, policy: Policy, discovery: Discovery) -> dic
     problems: dict[str, Problem] = {}
     for field, hook, rule in _rules(route):
         for pattern in rule.resources:
-            if found := _resource_problem(hook, rule, pattern, own, discovery):
-                problems.setdefault(found[0], Problem(field, found[1]))
+            if (found := _resource_problem(hook, rule, pattern, own, discovery)) and found[0] not in problems:
+                reason, message = found
+                if reason == UNKNOWN_RESOURCE and (meant := correction(rule.groups, pattern, discovery)):
+                    problems[reason] = Misspelling(field, f"{message}; {meant}")
+                    continue
+                message += "; correct the rule, or install the CRD" if reason == UNKNOWN_RESOURCE else ""
+                problems[reason] = Problem(field, message)
     return problems
+
+
+def correction(groups: tuple[str, ...], pattern: str, discovery: Discovery) -> str | None:
+    """A question that names what was probably meant, if the resource is in none of these groups."""
+    resource, subresource = split(pattern)
+    if parents := list(discovery.find(groups, (ANY,), resource)):
+        known = {each for parent in parents for each in parent.subresources}
+        close = [] if subresource in ("", ANY, *known) else get_close_matches(subresource, known, 1)
+        return f"did you mean {resource}/{close[0]}?" if close else None
+    slash = pattern.removeprefix(resource)
+    nearby = {each.resource for each in discovery.find(tuple(set(groups) - {ANY}), (ANY,), ANY)}
+    if close := get_close_matches(resource, nearby, 1, cutoff=0.8):
+        return f"did you mean {close[0]}{slash}?"
+    if any("." in group and group not in discovery.groups() for group in groups):
+        return None  # Its CRD may be yet to come.
+    name = resource.partition(".")[0]  # kubectl also takes `deployments.apps`.
+    meant = min(
+        (each for each in BUILT_IN.served if name in (each.resource, each.kind.lower())), default=None
+    )
+    return f'did you mean {meant.resource}{slash} in apiGroups ["{meant.group}"]?' if meant else None
+
+
+def debugging_gap(route: Route) -> Problem | None:
+    """`kubectl debug` adds a container through a subresource, which a rule on `pods` does not cover."""
+    hooks = [(field, hook) for field, hook in route.admission_hooks() if hook.type == VALIDATING]
+    if any(rule.matches(_PODS, "ephemeralcontainers", "UPDATE") for _, hook in hooks for rule in hook.rules):
+        return None
+    message = (
+        "pods does not cover the containers that kubectl debug adds; to review those, add a rule for UPDATE "
+        "of pods/ephemeralcontainers, which needs that right"
+    )
+    return next(
+        (Problem(f"{field}.rules", message) for field, hook in hooks if _judges_containers(hook)), None
+    )
+
+
+def _judges_containers(hook: Hook) -> bool:
+    """What a backend looks at is unknown. One that follows a running Pod most likely cares for its images."""
+    covered = {each for each in ("CREATE", "UPDATE") for rule in hook.rules if rule.matches(_PODS, "", each)}
+    if hook.validations:
+        return bool(covered) and any(
+            "containers" in text.lower() for _, text in hook.validations.expressions()
+        )
+    return "UPDATE" in covered
 
 
 def _resource_problem(
@@ -122,9 +180,9 @@ def _resource_problem(
         if subresource in ("", ANY) or subresource in each.subresources
     ]
     if not served:
-        return "UnknownResource", (
+        return UNKNOWN_RESOURCE, (
             f"the cluster serves no {pattern} in apiGroups {list(rule.groups[:5])} and apiVersions "
-            f"{list(rule.versions)}; correct the rule, or install the CRD"
+            f"{list(rule.versions)}"
         )
     if not any(each.namespaced for each in served):
         return "ClusterScopedResource", f"{pattern} is cluster-scoped, so it is never routed; remove it"

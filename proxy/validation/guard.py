@@ -141,7 +141,7 @@ class Guard:
         user, route, rights, unmatched = examined
         self._check_quota(route)
         if missing := await self._access.missing(user, request.namespace, rights):
-            raise _refusal(403, "Forbidden", _lacking(user, route, missing))
+            raise _refusal(403, "Forbidden", _lacking(user, route, missing, self._table.discovery))
         problems, stored = (
             await self._conditions.problems(route),
             self._table.routes(request.namespace).get(request.name),
@@ -155,8 +155,11 @@ class Guard:
         if not request.dry_run:
             self._in_transit[request.namespace, route.metadata.name] = Usage.of(route)
         for reason, problem in unmatched.items():
-            if reason != "UnknownResource":  # Its CRD may be in the same `kubectl apply`.
+            # An unknown resource's CRD may be in the same `kubectl apply`, so only a likely slip is named.
+            if reason != checks.UNKNOWN_RESOURCE or isinstance(problem, checks.Misspelling):
                 verdict.warn(str(problem))
+        if (gap := checks.debugging_gap(route)) and not (stored and checks.debugging_gap(stored)):
+            verdict.warn(str(gap))
         for problem in problems + checks.policy_warnings(route, self._table.policy):
             verdict.warn(str(problem))
 
@@ -225,7 +228,15 @@ def _spec_of(request: Request, model: type[M], kind: str) -> tuple[str, M]:
     return name, spec
 
 
-def _lacking(user: User, route: Route, missing: list[Right]) -> str:
+def _lacking(user: User, route: Route, missing: list[Right], discovery: Discovery) -> str:
+    """Nobody holds a right on a misspelt resource, and asking for it would not help."""
+    unserved = ""
+    if right := next((each for each in missing if not _is_served(each, discovery)), None):
+        pattern = f"{right.resource}/{right.subresource}".removesuffix("/")
+        unserved = f'there is no such resource as {pattern} in apiGroups ["{right.group}"]'
+        if meant := checks.correction((right.group,), pattern, discovery):
+            return f"{unserved}; {meant}"
+        unserved += "; correct the rule, or install its CRD. Also, "
     lines = [
         f"{target}: {', '.join(right.verb for right in rights)}"
         for target, rights in groupby(missing, lambda right: right.target)
@@ -238,9 +249,14 @@ def _lacking(user: User, route: Route, missing: list[Right]) -> str:
         hint += " (a mutating webhook needs delete, since an ownerReference can have an object deleted)"
     namespace = route.metadata.namespace
     return (
-        f'user "{user.username}" lacks rights in namespace "{namespace}" that the route would exercise over '
-        f"others' writes; narrow its rules{hint}, or ask for these: {'; '.join(lines)}"
+        f'{unserved}user "{user.username}" lacks rights in namespace "{namespace}" that the route would '
+        f"exercise over others' writes; narrow its rules{hint}, or ask for these: {'; '.join(lines)}"
     )
+
+
+def _is_served(right: Right, discovery: Discovery) -> bool:
+    found = discovery.find((right.group,), (names.ANY,), right.resource)
+    return any(right.subresource in ("", names.ANY, *each.subresources) for each in found)
 
 
 def _invalid(name: str, problems: list[Problem], kind: str = names.KIND) -> _DeniedError:

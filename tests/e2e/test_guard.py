@@ -99,6 +99,52 @@ def test_a_role_counts_for_the_subresources_that_rbac_reads_in_it(tenant, held, 
     assert submit(client, tenant, mutating=[webhook("/allow", rule(routed))]).status == status
 
 
+@pytest.mark.parametrize(
+    ("group", "written", "meant"),
+    [
+        ("apps", "deployment", "deployments"),
+        ("apps", "deploymnets", "deployments"),
+        ("", "pods/exce", "pods/exec"),
+        ("", "deployments", 'deployments in apiGroups ["apps"]'),
+        ("extensions", "ingress", 'ingresses in apiGroups ["networking.k8s.io"]'),
+    ],
+)
+def test_a_misspelt_resource_is_named_as_that_and_not_as_a_missing_right(
+    tenant, admin, group, written, meant
+):
+    hooks = [webhook("/allow", rule(written, groups=group))]
+    message = submit(admin, tenant, validating=hooks).message
+    assert "there is no such resource" in message and message.endswith(f"; did you mean {meant}?")
+    (warning,) = submit(tenant.api, tenant, validating=hooks).warnings
+    assert "did you mean" in warning
+
+
+def test_whoever_may_patch_an_object_can_route_its_update(tenant):
+    client = author(tenant, ["configmaps"], ["get", "patch"])
+    answers = [
+        submit(client, tenant, validating=[webhook("/", rule(operations=e))]) for e in ("UPDATE", "CREATE")
+    ]
+    assert [each.status for each in answers] == [201, 403]
+
+
+def test_a_rule_that_misses_kubectl_debug_gets_one_warning_where_containers_matter(tenant):
+    def warnings(*hooks):
+        return len(submit(tenant.api, tenant, validating=hooks).warnings)
+
+    def judged(expression):
+        return webhook("/", rule("pods"), validations=[{"expression": expression}])
+
+    called = webhook("/allow", rule("pods", "CREATE UPDATE"))
+    assert warnings(called, called | {"name": "second"}) == 1
+    assert warnings(judged("object.spec.containers.all(each, each.image != 'a')")) == 1
+    assert warnings(judged("has(object.metadata.labels)")) == 0
+    assert warnings(webhook("/allow", rule("pods", "DELETE"))) == 0
+    assert warnings(called, webhook("/debug", rule("pods/ephemeralcontainers", "UPDATE"))) == 0
+    tenant.route(validating=[called])
+    edit = {"spec": {"reportMessages": True}}
+    assert tenant.api.patch(f"{tenant.routes}/route", edit).warnings == []
+
+
 ADOPTIONS = [("configmaps", "CREATE"), ("configmaps", "UPDATE"), ("services/status", "UPDATE")]
 
 
