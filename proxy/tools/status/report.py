@@ -49,13 +49,14 @@ class Webhook(Struct, rename="camel"):
     rules: list[Rule]
     object_selector: str
     match_conditions: list[str]  # Their names.
+    validations: int = 0  # How many. With any, the proxy judges the request and calls nobody.
 
 
 class Route(Struct, rename="camel"):
     namespace: str
     name: str
     uid: str
-    backend: str  # As namespace/service:port. Empty if the spec cannot be read.
+    backend: str  # As namespace/service:port. Empty if it has none, or the spec cannot be read.
     webhooks: list[Webhook]
     converts: list[str]
     conditions: list[Condition]  # Only those about the current spec.

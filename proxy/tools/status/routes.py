@@ -74,7 +74,8 @@ def _webhook(hook: compiled.Hook) -> Webhook:
         hook.enforcement,
         [Rule(each.operations, each.groups, each.versions, each.resources) for each in hook.rules],
         spelled(hook.selector),
-        [name for name, _ in hook.conditions],
+        [name for name, _ in (hook.validations or hook).conditions],
+        len(hook.validations.validations) if hook.validations else 0,
     )
 
 

@@ -109,7 +109,7 @@ def _overview(routes: list[Route]) -> Iterator[_Row]:
             route.namespace,
             route.name,
             _state(route, "Ready"),
-            _state(route, "BackendHealthy"),
+            "" if _calls_nobody(route) else _state(route, "BackendHealthy"),
             ",".join(sorted({each.failure_policy for each in route.webhooks})),
             ",".join(sorted({each.enforcement for each in route.webhooks})),
             _some((each.name for each in route.policies), _SUBJECTS),
@@ -119,8 +119,10 @@ def _overview(routes: list[Route]) -> Iterator[_Row]:
 
 def _route(route: Route) -> Iterator[str]:
     types = ("Ready", "BackendHealthy", "Accepted", "ResolvedRefs")
-    yield ", ".join(f"{type_}: {_state(route, type_)}" for type_ in types)
-    yield f"Backend: {f'Service {route.backend}' if route.backend else 'none'}"
+    shown = [each for each in types if each != "BackendHealthy" or not _calls_nobody(route)]
+    yield ", ".join(f"{type_}: {_state(route, type_)}" for type_ in shown)
+    absent = "none" if _calls_nobody(route) else _UNKNOWN
+    yield f"Backend: {f'Service {route.backend}' if route.backend else absent}"
     if route.converts:
         yield f"Converts: {', '.join(route.converts)}"
     if route.webhooks:
@@ -130,6 +132,8 @@ def _route(route: Route) -> Iterator[str]:
 
 def _webhook(webhook: Webhook) -> Iterator[_Row]:
     requests = [f"{','.join(e.operations)} {_resources([e], _RESOURCES_IN_A_RULE)}" for e in webhook.rules]
+    if webhook.validations:
+        requests.append(f"judged in the proxy, by validations: {webhook.validations}")
     if webhook.object_selector:
         requests.append(f"only with labels: {webhook.object_selector}")
     if webhook.match_conditions:
@@ -152,6 +156,10 @@ def _decisions(decisions: list[Decision], now: datetime) -> Iterable[str]:
     rows = ((_relative(e.last_seen, now), str(e.count), e.reason, e.route, e.message) for e in decisions)
     shown = _table([("LAST SEEN", "COUNT", "REASON", "ROUTE", "LATEST"), *islice(rows, _DECISIONS)])
     return [*shown, f"and {more} more, in -o json"] if (more := len(decisions) - _DECISIONS) > 0 else shown
+
+
+def _calls_nobody(route: Route) -> bool:
+    return not route.backend and bool(route.webhooks) and all(each.validations for each in route.webhooks)
 
 
 def _state(route: Route, type_: str) -> str:
