@@ -39,7 +39,7 @@ def apply_recipe(reader, server, path):
 
 @contextmanager
 def first_backend(tenant, reader):
-    waiting = apply(reader, "Create it")
+    waiting = apply(reader, "Run a webhook server")
     with run_deployment(tenant, "owners", reader.directory) as backend:
         reader.type(waiting)
         yield backend
@@ -57,13 +57,13 @@ def wait_until_it_answers(tenant, backend):
 
 
 def test_the_first_route_is_enforced_then_tried_out_then_diagnosed_then_suspended(tenant, reader):
-    waiting, write = apply(reader, "Create it"), reader.blocks("Create it", "sh")[1]
+    waiting, write = apply(reader, "Run a webhook server"), reader.blocks("Run a webhook server", "sh")[1]
     assert [each.name for each in reader.directory.glob("[!.]*")] == ["owners.yaml"]
     tenant.wait_for("owners")
     assert "timed out" in reader.type(re.sub(r"--timeout=\w+", "--timeout=1s", waiting), check=False)
     with run_deployment(tenant, "owners", reader.directory) as backend:
         reader.type(waiting)
-        assert reader.blocks("Create it", "text")[0] in reader.type(write, check=False)
+        assert reader.blocks("Run a webhook server", "text")[0] in reader.type(write, check=False)
 
         trial = "Try a webhook before you enforce it"
         reader.type(*reader.blocks(trial, "sh"))

@@ -10,7 +10,7 @@ from proxy.tools.demo.tenants import TENANTS
 from tests.support.control_plane import ControlPlane
 from tests.support.issued import ISSUED, restart_with, secret_of
 from tests.support.manifests import rule
-from tests.support.proxy import Proxy
+from tests.support.proxy import COMMAND, Proxy
 from tests.support.tenant import Tenant
 from tests.support.tools import tool
 from tests.support.waiting import eventually
@@ -66,15 +66,17 @@ def tenant_kubeconfig(tenant):
 
 def instructions(plane, proxy, kubeconfig):
     width = max(map(len, TO_TRY | AS_A_TENANT))
+    programs = f"{Path(tool('kubectl')).parent}:{COMMAND.parent}"
     return "\n".join(
         [
             "The sandbox is up. It has no nodes, so Pods stay Pending. In another terminal:\n",
             f"  export KUBECONFIG={shlex.quote(str(plane.admin_kubeconfig))}",
-            f'  export PATH={shlex.quote(str(Path(tool("kubectl")).parent))}:"$PATH"',
+            f'  export PATH={shlex.quote(programs)}:"$PATH"',
             *(f"  {command:{width}}  # {remark}" for command, remark in TO_TRY.items()),
             "\nAs a tenant, who has only the admin role in team-a:\n",
             f"  export KUBECONFIG={shlex.quote(str(kubeconfig))}",
             *(f"  {command:{width}}  # {remark}" for command, remark in AS_A_TENANT.items()),
+            "\nNext, follow docs/start/first-route.md as that tenant. It also runs a backend of your own.",
             f"\nMetrics that name no tenant: http://{proxy.host}:{proxy.metrics_port}/metrics",
             f"The proxy's log: {proxy.log_path}",
             "Ctrl-C stops it and removes everything.",

@@ -27,7 +27,7 @@ class Reader:
     def __init__(self, text, directory, kubeconfig):
         self.text, self.directory = text, directory
         programs = [Path(tool("kubectl")).parent, Path(tool("helm")).parent, COMMAND.parent]
-        self._environment = {
+        self.environment = {
             "PATH": ":".join(map(str, [*programs, os.environ["PATH"]])),
             "HOME": str(directory),
             "KUBECONFIG": str(kubeconfig),
@@ -47,7 +47,7 @@ class Reader:
         done = subprocess.run(
             ["sh", "-ec", commands],
             cwd=self.directory,
-            env=self._environment,
+            env=self.environment,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
