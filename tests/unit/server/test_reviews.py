@@ -36,7 +36,8 @@ async def ask(directory, path, namespace, is_current, guard=admitting_guard, met
     connections = Connections(Reviews(*parts, lambda: is_current, None).handle, max_age=0)
     server = await asyncio.get_running_loop().create_server(connections, "127.0.0.1", 0)
     url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}{path}"
-    async with server, aiohttp.request("POST", url, json=review(namespace)) as answer:
+    written = {"group": "webhookproxy.dev", "resource": "webhookroutes"} if path == "/guard" else {}
+    async with server, aiohttp.request("POST", url, json=review(namespace, **written)) as answer:
         return answer.status, answer.headers.get("Retry-After"), await answer.text()
 
 
