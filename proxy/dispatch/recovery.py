@@ -20,7 +20,7 @@ What the review does not show is looked up, and whatever cannot be found out is 
 
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from proxy.model import wire
 from proxy.model.admission import Labels, Request, User
@@ -29,6 +29,8 @@ from proxy.model.workloads import WORKLOAD_RESOURCES, Reference, Released, Workl
 from proxy.routing.route import Route
 from proxy.routing.table import RouteTable
 from proxy.routing.writers import is_component
+
+T = TypeVar("T", Released, Written)
 
 # The API versions of the workloads for which the controller manager creates objects.
 _BUILT_IN_OWNERS = ("v1", "apps/v1", "batch/v1")
@@ -102,9 +104,7 @@ class SelfRecovery:
         if not (route.release and self._lookups) or request.sub_resource:
             return False
         try:
-            user = wire.read(User, request.user_info)
-            objects = (request.object, request.old_object)
-            versions = [wire.read(Released, each) for each in objects if each != wire.NULL]
+            user, versions = wire.read(User, request.user_info), _versions(Released, request)
         except wire.MalformedError:
             return False
         is_own = bool(versions) and all(each.belongs_to(route.release) for each in versions)
@@ -115,9 +115,7 @@ class SelfRecovery:
         if not link:
             return False
         try:
-            user = wire.read(User, request.user_info)
-            objects = (request.object, request.old_object)
-            versions = [wire.read(Written, each) for each in objects if each != wire.NULL]
+            user, versions = wire.read(User, request.user_info), _versions(Written, request)
         except wire.MalformedError:
             return False
         # What costs nothing comes first, so that an ordinary refusal causes no look-up.
@@ -168,6 +166,11 @@ class SelfRecovery:
         selected = await self._lookups.workloads(namespace, backend.selector)
         own = _own_templates(selected)
         return any(each.uid == owner.uid and each.template in own for each in selected)
+
+
+def _versions(model: type[T], request: Request) -> list[T]:
+    """The object and the old object, as far as the operation has them."""
+    return [wire.read(model, each) for each in (request.object, request.old_object) if each != wire.NULL]
 
 
 def _fits(link: _Link, backend: _Backend, written: Written) -> bool:
