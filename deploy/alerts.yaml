@@ -16,7 +16,7 @@ groups:
           summary: No replica of webhook-proxy is ready, or none can be scraped.
           description: >-
             If it is down, routed writes are refused in every namespace that has a Fail webhook, and no
-            WebhookRoute can be created or changed.
+            tenant can create or change a WebhookRoute.
 
       - alert: WebhookProxyReplicaDown
         # A replica that is gone leaves no series, so the second half asks whether there were more in the last
@@ -319,7 +319,7 @@ groups:
           runbook_url: docs/runbook.md#webhookproxybackendbreakeropen
           summary: A webhook keeps timing out, so its breaker is open.
           description: >-
-            Calls to {{ $labels.webhook }} are cut short, and its failurePolicy decides. For the cause, run
+            Most controllers' writes that {{ $labels.webhook }} reviews get 429. For the cause, run
             kubectl -n {{ $labels.namespace }} describe webhookroute {{ $labels.route }}
 
       - alert: WebhookProxyBackendSlow
