@@ -12,8 +12,9 @@ from tests.support import chart
 from tests.support.commands import definition
 from tests.support.control_plane import PROXY
 from tests.support.installation import conditions_of, wait_for_reason
-from tests.support.manifests import webhook
+from tests.support.manifests import policy, unique, webhook
 from tests.support.proxy import Proxy
+from tests.support.status import POLICIES
 from tests.support.tenant import Tenant
 from tests.support.tools import ROOT, tool
 
@@ -157,3 +158,22 @@ def test_the_health_checks_follow_a_route(tenant):
     refusal = [{"type": "Accepted", "status": "False", "message": "a policy forbids it"}, ready]
     refused = suspended | {"status": suspended["status"] | {"conditions": refusal}}
     assert health(refused) == ("Degraded", "failed")
+
+
+@pytest.mark.parametrize(
+    ("spec", "reason"),
+    [
+        ({"routing": "Disabled"}, "RoutingDisabled"),
+        ({"excludeResources": ["configmaps"]}, "ResourcesExcluded"),
+    ],
+)
+def test_the_health_checks_fail_for_a_route_that_a_policy_keeps_out_of_force(tenant, spec, reason):
+    tenant.route(validating=[webhook("/allow")])
+    name = unique("policy")
+    tenant.api.post(POLICIES, policy(name, {"kubernetes.io/metadata.name": tenant.namespace}, **spec)).ok()
+    try:
+        wait_for_reason(tenant, "Ready", reason)
+        route = tenant.wait_for(status="False")
+    finally:
+        tenant.api.delete(f"{POLICIES}/{name}")
+    assert (argo_health(route), flux_health(route)) == ("Degraded", "failed")
