@@ -42,7 +42,7 @@ def constant(type_: Type, value: Value) -> Code:
 
 def new_frame(variables: dict[str, Value]) -> Frame:
     frame: Frame = {ITERATIONS: allowance(MAX_ITERATIONS, _too_many_iterations)}
-    frame |= variables
+    frame.update(variables.items())
     return frame
 
 
