@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tests.benchmarks import report
 from tests.benchmarks.parts import (
+    bursts,
     changes,
     commands,
     cpu,
@@ -25,6 +26,7 @@ from tests.benchmarks.parts import (
     reports,
     scale,
     streams,
+    validations,
     writes,
 )
 from tests.benchmarks.results import progress
@@ -34,6 +36,8 @@ PARTS = {
     part.__name__.rpartition(".")[2]: part
     for part in (
         writes,
+        bursts,
+        validations,
         crowd,
         cpu,
         policies,
@@ -50,7 +54,7 @@ PARTS = {
 # Each program's Debian package, and the parts that need it.
 _PROGRAMS = {
     "nginx": ("nginx", {"cpu", "writes"}),
-    "h2load": ("nghttp2-client", {"cpu", "policies", "scale", "isolation"}),
+    "h2load": ("nghttp2-client", {"bursts", "cpu", "policies", "scale", "isolation"}),
 }
 _OPEN_FILES = 8192  # The backend listens for 5,000 tenants.
 

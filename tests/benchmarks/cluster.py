@@ -62,7 +62,7 @@ class Cluster(ControlPlane):
 
     def add_definitions(self, groups):
         """One CRD in each of these groups. Returns once they are served."""
-        schema = {"openAPIV3Schema": {"type": "object"}}
+        schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
         definitions = [
             {
                 "apiVersion": "apiextensions.k8s.io/v1",

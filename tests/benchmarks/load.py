@@ -1,4 +1,4 @@
-"""Reviews sent straight to a server: as many as it takes with h2load, or at a steady pace to time each."""
+"""Requests to a server: as many as it takes with h2load, or at a steady pace to time each."""
 
 import re
 import subprocess
@@ -24,9 +24,25 @@ def saturate(client, review_path, count):
     """Reviews per second. h2load shows no answers, so it checks one, and that the rest are as long."""
     length = len(ask(client, review_path.read_bytes()).body)
     command = h2load(client, review_path, f"--clients={CONNECTIONS}", f"--requests={count - 1}")
-    output = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
-    expect("answers with status 200", int(re.search(r"(\d+) 2xx", output)[1]), count - 1)
+    output = _all_succeed(command, count - 1)
     expect("bytes of answers", int(re.search(r"\((\d+)\) data", output)[1]), (count - 1) * length)
+    return _rate(output)
+
+
+def write_at_once(cluster, path, body_path, clients, count):
+    """Creates per second, of an object with a `generateName`. Clients in Python would be the bottleneck."""
+    command = ["h2load", "--h1", f"--clients={clients}", f"--requests={count}", f"--data={body_path}"]
+    command += ["-H", "Content-Type: application/json", "-H", f"Authorization: Bearer {cluster.admin_token}"]
+    return _rate(_all_succeed([*command, cluster.url + path], count))
+
+
+def _all_succeed(command, count):
+    output = subprocess.run(command, capture_output=True, text=True, timeout=300, check=True).stdout
+    expect("requests that succeeded", int(re.search(r"(\d+) 2xx", output)[1]), count)
+    return output
+
+
+def _rate(output):
     return float(re.search(r"([\d.]+) req/s", output)[1])
 
 
