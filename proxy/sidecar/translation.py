@@ -132,6 +132,9 @@ def _home(kind: Kind, routes: list[Object], original: Object, service: Object) -
         first = routes[0]["metadata"]
         name = kind.route_name(original["metadata"]["name"], len(routes) + 1)
         routes.append(route := new_route(first["namespace"], name, {PART_OF: first["name"]}))
+        if "uid" in first:  # No stream has this part, so an uninstall would leave it behind.
+            owner = {"apiVersion": names.API_VERSION, "kind": names.KIND, "name": first["name"]}
+            route["metadata"]["ownerReferences"] = [owner | {"uid": first["uid"]}]
     route["spec"].setdefault("backend", {"injectCABundle": True})["service"] = copy.copy(service)
     return route
 

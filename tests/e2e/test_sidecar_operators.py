@@ -277,6 +277,16 @@ def test_it_creates_and_deletes_a_configuration_on_two_services(shop):
     assert not [each for each in names(shop.tenant.api.get(shop.tenant.routes)) if "hooks" in each]
 
 
+def test_a_part_that_it_adds_is_owned_by_the_streams_route_so_that_an_uninstall_removes_it(shop):
+    added = hook("b.shop.example", rule("configmaps"), service="b")
+    shop.api.patch(f"{VALIDATING}/shop", {"webhooks": [added]}, STRATEGIC).ok()
+    first, part = (
+        shop.tenant.api.get(f"{shop.tenant.routes}/validating-shop{each}").ok()["metadata"]
+        for each in ("", ".part-2")
+    )
+    assert [each["uid"] for each in part["ownerReferences"]] == [first["uid"]]
+
+
 @pytest.mark.parametrize(
     ("webhooks", "problem"),
     [

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from proxy.manifests.documents import Document
 from proxy.model.discovery import Discovery, qualified
 from proxy.model.names import NAME_LABEL
+from proxy.model.sidecar import CRD
 from proxy.model.webhook import LabelSelector
 from proxy.routing.route import ISSUED
 from proxy.routing.rules import split
@@ -20,12 +21,10 @@ from proxy.tools.importer.rewrite.permissions import WEBHOOK_CONFIGURATIONS, Acc
 from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, workloads_in
 from proxy.tools.importer.routes import Translation
 
-# These must be written before a backend can answer. Pods are missing, since self-recovery admits them.
+# What must be written before a backend of each kind can answer. Self-recovery admits its Pods.
 _NEEDED_TO_START = {
-    ("", "secrets"),
-    ("apps", "deployments"),
-    ("apps", "replicasets"),
-    ("apps", "statefulsets"),
+    "Deployment": {("apps", "deployments"), ("apps", "replicasets")},
+    "StatefulSet": {("apps", "statefulsets")},
 }
 
 
@@ -104,7 +103,7 @@ def _selects(selector: Any, labels: Mapping[str, str]) -> bool:
 def _for_webhook(
     translation: Translation, documents: list[Document], access: Mapping[str, Access]
 ) -> Iterator[str]:
-    if blocked := _blocked_at_start(translation):
+    if blocked := _blocked_at_start(translation, documents):
         yield (
             f"while its backend is down it refuses writes of {blocked}, now also the operator's own; "
             "exempt those with an objectSelector"
@@ -116,9 +115,8 @@ def _for_webhook(
 
 
 def _for_workload(workload: Workload, access: Access, destination: Destination) -> Iterator[str]:
-    watches = any(each.verb in ("list", "watch") for each in access.kept | access.lost)
     namespace, settings = destination.namespace, workload.watch_settings
-    if access.was_cluster_wide and (watches or not access.kept) and not workload.watches_only(namespace):
+    if access.may_watch_everywhere and not workload.watches_only(namespace):
         how = f"with {listing(settings)}" if settings else "often with WATCH_NAMESPACE or --namespace"
         yield f"tell it to watch only namespace {namespace}, {how}; its cluster-wide lists will be refused"
     if access.managed_webhooks:
@@ -128,16 +126,20 @@ def _for_workload(workload: Workload, access: Access, destination: Destination) 
             else ", and pass --issue-certificate if it then no longer makes a certificate"
         )
         yield f"it patches its own webhook configuration, and will not find it; switch that off{then}"
+    if any(each.resource == CRD.resource and each.verb == "create" for each in access.lost):
+        yield "if it applies its own CRDs as it starts, that is refused; switch that off"
     others = (each for each in access.lost if split(each.resource)[0] not in WEBHOOK_CONFIGURATIONS)
     if lost := {qualified(each.group, split(each.resource)[0]) for each in others}:
         yield f"it loses its rights on these, so switch off what needs them: {listing(lost)}"
 
 
-def _blocked_at_start(translation: Translation) -> str:
+def _blocked_at_start(translation: Translation, documents: list[Document]) -> str:
     fields = translation.fields
     if fields.get("failurePolicy", "Fail") != "Fail" or fields.keys() & {"objectSelector", "matchConditions"}:
         return ""
     named = {
         (group, each) for rule in translation.hook.rules for group in rule.groups for each in rule.resources
     }
-    return listing(qualified(*pair) for pair in named & _NEEDED_TO_START)
+    kinds = {each.document.kind for each in behind(translation.backend.service, documents)}
+    needed = {("", "secrets")}.union(*(_NEEDED_TO_START.get(each, ()) for each in kinds or _NEEDED_TO_START))
+    return listing(qualified(*pair) for pair in named & needed)

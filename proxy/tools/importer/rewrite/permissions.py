@@ -160,5 +160,11 @@ class Access(Struct):
     is_editor: bool = False  # Bound to the built-in `edit` or `admin`, whose rights are not in `kept`.
 
     @property
+    def may_watch_everywhere(self) -> bool:
+        """The rights of a built-in role are not in `kept`, and each of those roles can watch."""
+        watches = any(each.verb in ("list", "watch") for each in self.kept | self.lost)
+        return self.was_cluster_wide and (watches or self.is_editor or not self.kept)
+
+    @property
     def managed_webhooks(self) -> bool:
         return any(each.writes and each.resource in WEBHOOK_CONFIGURATIONS for each in self.lost)

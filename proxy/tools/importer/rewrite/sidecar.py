@@ -32,13 +32,14 @@ from proxy.model.sidecar import (
 )
 from proxy.routing.route import CONVERSION, CASource, Route
 from proxy.routing.rules import split
+from proxy.tools.importer import webhooks
 from proxy.tools.importer.admin import READ, admin_may
 from proxy.tools.importer.backends import CA, INJECTED
 from proxy.tools.importer.importer import Destination, FindCA, Imported, import_webhooks
 from proxy.tools.importer.notes import Note, listing
 from proxy.tools.importer.rewrite.admin_file import AddedRole, Subject
 from proxy.tools.importer.rewrite.permissions import Access, Permission, as_rules
-from proxy.tools.importer.rewrite.workloads import Workload, certgen_secret, is_workload, workloads_in
+from proxy.tools.importer.rewrite.workloads import Workload, behind, certgen_secret, is_workload, workloads_in
 from proxy.tools.importer.routes import RBAC, SYNC_WAVE, binding_manifest, inherited, role_manifest
 from proxy.tools.importer.rules import Catalog
 from proxy.tools.importer.webhooks import ClientConfig, Native
@@ -136,7 +137,14 @@ class Sidecars:
                 metadata["name"] = kind.route_name(document.name, number)
                 metadata["annotations"] = metadata.get("annotations", {}) | added
                 routes.append(route)
-        return imported._replace(routes=routes)
+        return imported._replace(routes=routes, notes=[*self._revised(imported.notes, originals)])
+
+    def _revised(self, notes: list[Note], originals: list[Document]) -> Iterator[Note]:
+        """A webhook with no rules is not lost, if the operator can fill them in."""
+        written = {kind.list for kind in CONFIGURATIONS if self._is_written(kind)}
+        unfilled = {str(e) for e in webhooks.find(originals, []) if e.type in written and not e.rules}
+        message = "it has no rules yet; those that the operator fills in reach its route"
+        return (Note("info", each.subject, message) if each.subject in unfilled else each for each in notes)
 
     def roles(
         self, imported: Imported, originals: list[Document]
@@ -213,7 +221,8 @@ class Sidecars:
         pod = copy.deepcopy(workload.pod)
         if any(each.get("name") == _CONTAINER for each in _containers(pod)):
             return workload.document
-        port = _SPARE_PORT if pod.get("hostNetwork") or _may_listen_on_443(workload) else _PORT
+        is_taken = pod.get("hostNetwork") or _may_listen_on_443(workload, self._objects)
+        port = _SPARE_PORT if is_taken else _PORT
         for container in _containers(pod):
             _point_at_sidecar(container, port)
         security = pod.get("securityContext") or {}
@@ -269,12 +278,11 @@ class Sidecars:
 
 
 def _need(workload: Workload, access: Access, namespace: str) -> Note:
-    watches = access.was_cluster_wide and any(each.verb in ("list", "watch") for each in access.kept)
     if _lost(access, *CONFIGURATIONS):
         reason = "to find its own webhook configuration"
     elif any(each.verb in ("list", "watch") for each in access.lost):
         reason = "if it watches any of the cluster-scoped resources that it had a right on"
-    elif watches and not workload.watches_only(namespace):
+    elif access.may_watch_everywhere and not workload.watches_only(namespace):
         reason = "unless it can be told to watch one namespace"
     else:
         return Note("info", str(workload), "it does not need the sidecar")
@@ -348,10 +356,12 @@ def _token_mount(container: dict[str, Any]) -> dict[str, Any] | None:
     )
 
 
-def _may_listen_on_443(workload: Workload) -> bool:
-    ports = (
-        each.get("containerPort") for one in _containers(workload.pod) for each in one.get("ports") or ()
-    )
+def _may_listen_on_443(workload: Workload, objects: list[Document]) -> bool:
+    """A container need not declare its ports, so its Services and its settings count too."""
+    ports = [e.get("containerPort") for one in _containers(workload.pod) for e in one.get("ports") or ()]
+    for service in (each for each in objects if each.is_kind("", "Service")):
+        if any(behind(service.name, [service, workload.document])):
+            ports += (e.get("targetPort") or e.get("port") for e in service.at(list, "spec", "ports"))
     return _PORT in ports or any(each.rpartition(":")[2] == str(_PORT) for each in workload.settings.values())
 
 
