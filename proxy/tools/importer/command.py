@@ -15,7 +15,7 @@ from proxy.routing.builtin import BUILT_IN
 from proxy.routing.faults import too_many_rules
 from proxy.routing.policy import Policy
 from proxy.tools.importer import webhooks
-from proxy.tools.importer.admission_policies import with_policies
+from proxy.tools.importer.admission_policies import Move, with_policies
 from proxy.tools.importer.backends import Authorities
 from proxy.tools.importer.importer import Destination, Imported, import_webhooks
 from proxy.tools.importer.notes import Note, in_order
@@ -46,7 +46,7 @@ def print_routes(inputs: Inputs, destination: Destination) -> None:
     documents, catalog = read_inputs(inputs, destination)
     natives = webhooks.find(documents, notes)
     imported = import_webhooks(natives, Authorities(documents, natives).find, destination, catalog)
-    imported = with_policies(imported, documents, destination, catalog)
+    imported = with_policies(imported, documents, destination, catalog, Move())
     print_notes([*notes, *imported.notes])
     if not imported.found:
         raise CommandError(

@@ -22,6 +22,9 @@ from proxy.tools.importer.webhooks import Native
 from proxy.validation.documents import read_route
 from proxy.validation.rights import TooManyRightsError, rights_of
 
+UNKNOWN_RESOURCES = (
+    "kept, but not known to exist and be namespaced; add their CRDs to the input, or --kubeconfig"
+)
 _POSITION = re.compile(r"^spec\.\w+\[0\]\.")
 
 # The CA of a webhook on a Service, and what the tenant should check about it.
@@ -65,10 +68,7 @@ def import_webhooks(
     routes = [packed_manifest(name, namespace, route) for name, route in pack(translations, catalog).items()]
     notes += dict.fromkeys(note for translation in translations for note in translation.notes)
     if unknown := listing(name for translation in translations for name in translation.unknown):
-        advice = (
-            "kept, but not known to exist and be namespaced; add their CRDs to the input, or --kubeconfig"
-        )
-        notes.append(Note("check", unknown, advice))
+        notes.append(Note("check", unknown, UNKNOWN_RESOURCES))
     ca_roles = ca_role_manifests(translations, namespace, destination.proxy_namespace)
     return Imported(ca_roles, routes, notes, len(natives), translations)
 
@@ -80,7 +80,7 @@ def _without_rivals(translations: list[Translation], namespace: str, notes: list
     """
     kept: list[Translation] = []
     for translation in sorted(translations, key=lambda each: not _is_named(each.by_name, namespace)):
-        rivals = (each for each in kept if _exclude_each_other(translation.by_name, each.by_name))
+        rivals = (each for each in kept if exclude_each_other(translation.by_name, each.by_name))
         if rival := next((each for each in rivals if overlap(translation.hook, each.hook)), None):
             reason = f"its namespaceSelector ({spelled(translation.by_name)}) excludes that of {rival.native}"
             notes.append(Note("dropped", str(translation.native), reason))
@@ -210,7 +210,7 @@ def _is_named(by_name: Selector, namespace: str) -> bool:
     return selects(by_name, {NAME_LABEL: namespace})
 
 
-def _exclude_each_other(first: Selector, second: Selector) -> bool:
+def exclude_each_other(first: Selector, second: Selector) -> bool:
     """Whether no namespace has a name that both accept."""
     both = first + second
     candidates = {"some other name"}.union(*(term.values for term in both))

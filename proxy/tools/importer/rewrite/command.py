@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
@@ -16,7 +17,7 @@ from proxy.model.messages import CommandError, one_line
 from proxy.model.objects import Metadata
 from proxy.routing.route import ISSUED, Route
 from proxy.tools.importer import webhooks
-from proxy.tools.importer.admission_policies import is_admission_policy, with_policies
+from proxy.tools.importer.admission_policies import Move, is_admission_policy, with_policies
 from proxy.tools.importer.backends import service_of
 from proxy.tools.importer.command import (
     Inputs,
@@ -148,7 +149,8 @@ def rewrite(
     imported = import_webhooks(natives, find_ca, destination, catalog)
     imported = sidecars.routes(imported, originals := [*configurations, *placed.definitions], find_ca)
     sidecar_roles, granted = sidecars.roles(imported, originals)
-    imported = with_policies(imported, documents, destination, catalog, move.left)
+    relocated = Move(move.left, partial(move.rewritten, notes=notes))
+    imported = with_policies(imported, documents, destination, catalog, relocated)
     translations = imported.translations
     issued = {each.backend.service for each in translations if each.backend.ca is ISSUED}
     objects = with_issued_certificates(objects, issued, notes)
