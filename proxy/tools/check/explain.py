@@ -45,7 +45,7 @@ def review_of(write: Write) -> Review:
     """The review that the API server would send. Raises MalformedError."""
     served, operation = write.served, write.operation
     kind = {"group": served.group, "version": served.version, "kind": served.kind}
-    identity = {"name": write.name, "namespace": write.namespace}
+    identity = {key: value for key, value in (("name", write.name), ("namespace", write.namespace)) if value}
     new, old = (
         {**each, "metadata": {**(each.get("metadata") or {}), **identity}}
         for each in (write.object, write.old_object)
@@ -55,7 +55,8 @@ def review_of(write: Write) -> Review:
     elif write.subresource in _OWN_KINDS:
         group, name = _OWN_KINDS[write.subresource]
         kind = {"group": group, "version": "v1", "kind": name}
-        new = old = {"kind": name, "metadata": identity}
+        head = {"apiVersion": f"{group}/v1".lstrip("/"), "kind": name, "metadata": identity}
+        new, old = (head | (_scale_of(each) if name == "Scale" else {}) for each in (new, old))
     resource = Resource(group=served.group, version=served.version, resource=served.resource)
     options = {"apiVersion": "meta.k8s.io/v1", "kind": f"{operation.title()}Options"}
     request = {
@@ -82,6 +83,12 @@ def review_of(write: Write) -> Review:
     )
     review.labels()
     return review
+
+
+def _scale_of(parent: dict[str, Any]) -> dict[str, Any]:
+    """A Scale leaves out a count of 0."""
+    replicas = spec.get("replicas") if isinstance(spec := parent.get("spec"), dict) else None
+    return {"spec": {"replicas": replicas} if replicas else {}}
 
 
 def _groups_of(user: str) -> list[str]:

@@ -42,7 +42,11 @@ def report_on(files: list[str], namespace: str | None, request: WriteOptions | N
         report["routes"] = [str(route) for route in checked.routes]
         report["policies"] = list(checked.policy.overrides)
         if not (errors or checked.routes or report["policies"]):
-            raise FileError(f"{'stdin' if files == [STDIN] else ', '.join(files)}: holds no WebhookRoute")
+            has_policy = any(each.kind == "ValidatingAdmissionPolicy" for each in documents)
+            hint = "; webhook-proxy import makes one of a ValidatingAdmissionPolicy" if has_policy else ""
+            raise FileError(
+                f"{'stdin' if files == [STDIN] else ', '.join(files)}: holds no WebhookRoute{hint}"
+            )
         if request and not errors:
             old = read(request.old_object) if request.old_object else objects
             report["requests"] = requests(request, objects, old, namespace, checked, documents)

@@ -98,12 +98,23 @@ async def _hear(
                 wire.encode(defaulted(wire.decode(wire.anything, wire.fold(patched))))
             )
         if response.allowed:
+            review = _named(review)
             earlier, response = response.warnings or [], await ask(VALIDATING)
             response.warnings = earlier + (response.warnings or [])
     finally:
         await dialer.close()
     operations = wire.decode(wire.anything, wire.fold(patch))
     return Heard(response, operations, review, calls, backends.unasked, dialer.failure)
+
+
+def _named(review: Review) -> Review:
+    """The API server generates a name after the mutating webhooks, and before the validating ones."""
+    body = wire.decode(wire.anything, wire.fold(review.body))
+    metadata = (body["request"]["object"] or {}).get("metadata")
+    if not isinstance(metadata, dict) or metadata.get("name") or not (prefix := metadata.get("generateName")):
+        return review
+    metadata["name"] = body["request"]["name"] = f"{str(prefix)[:58]}bcdfg"
+    return Review(wire.encode(body))
 
 
 class _Dialer:

@@ -131,6 +131,8 @@ def _report(write: Write, heard: "Heard", explained: dict[Hook, Explanation]) ->
     for hook, (failed_test, reason) in explained.items():
         if (call := calls.get(hook)) and call.seconds is not None:  # The explanation is of the final object.
             failed_test, reason = None, ""
+        elif not (call or failed_test or hook in unheard or heard.response.allowed):
+            reason = "it applies, but the write was denied first"
         webhooks.append(
             {
                 "route": str(hook.route),

@@ -80,6 +80,26 @@ def test_a_denial_is_certain_unless_a_mutator_could_not_be_asked(request_for):
     )
 
 
+def test_a_webhook_after_a_denial_is_not_shown_as_having_passed(request_for):
+    request = request_for(config_map(), validating=[judged(), judged() | {"name": "second"}])
+    assert "denied first" in request["webhooks"][1]["reason"]
+
+
+def test_a_name_is_generated_between_the_mutators_and_the_validators(request_for, backend):
+    named = judged("object.metadata.name.startsWith('web-') && request.name == object.metadata.name")
+    written = config_map() | {"metadata": {"generateName": "web-"}}
+    request = request_for(written, *backend.flags, mutating=[webhook("/allow")], validating=[named])
+    assert (request["verdict"], "name" in backend.calls[-1].object["metadata"]) == ("allowed", False)
+
+
+@pytest.mark.parametrize(("replicas", "verdict"), [(3, "allowed"), (4, "denied")])
+def test_a_scale_has_its_parents_replicas(request_for, replicas, verdict):
+    hook = judged("object.spec.replicas <= 3", rule("deployments/scale", "UPDATE", "apps"))
+    parent = config_map(spec={"replicas": replicas}) | {"apiVersion": "apps/v1", "kind": "Deployment"}
+    request = request_for(parent, "--operation=UPDATE", "--subresource=scale", validating=[hook])
+    assert (request["verdict"], request["webhooks"][0]["outcome"]) == (verdict, verdict)
+
+
 def test_a_webhook_that_needs_another_version_leaves_the_verdict_unknown(request_for):
     order = {"apiVersion": "shop.example/v2", "kind": "Order", "metadata": {"name": "one"}}
     request = request_for(order, validating=[judged("false", rule("orders", groups="shop.example"))])
