@@ -62,6 +62,17 @@ def issue_leaf(
     return _pair(builder.sign(issuer_key, hashes.SHA256()), key)
 
 
+def outlasting(replaced: bytes, now: datetime, lifetime: timedelta) -> timedelta:
+    """`lifetime`, or what the replaced certificate has left if that is more.
+
+    A clock that is behind would otherwise replace a good certificate with one that has already expired.
+    """
+    try:
+        return max(lifetime, expiry(replaced) - now)
+    except (ValueError, x509.InvalidVersion):
+        return lifetime
+
+
 def expiry(certificate: bytes) -> datetime:
     """When the first certificate of a PEM chain expires."""
     return x509.load_pem_x509_certificate(certificate).not_valid_after_utc

@@ -47,6 +47,7 @@ def hostname(namespace: str) -> str:
 
 def desired(stored: Issued | None, host: str, now: datetime, since: datetime | None = None) -> Issued:
     """`stored` itself, unless a part of it is missing, damaged or due for renewal."""
+    lifetime = pki.outlasting(stored.leaf.certificate if stored else b"", now, LEAF_LIFETIME)
     if stored and pki.can_issue(stored.ca) and _is_fresh(stored.ca, CA_LIFETIME, now):
         is_whole = pki.serving_problem(stored.leaf, stored.ca.certificate, host) is None
         if is_whole and _is_fresh(stored.leaf, LEAF_LIFETIME, now):
@@ -54,8 +55,9 @@ def desired(stored: Issued | None, host: str, now: datetime, since: datetime | N
         ca = stored.ca
     else:
         # Two CAs that are trusted together must differ in name.
-        ca = pki.issue_ca(f"{names.PROXY}-ca-{secrets.token_hex(4)}", now, CA_LIFETIME, since)
-    return Issued(ca, pki.issue_leaf(ca, [host], now, LEAF_LIFETIME, since))
+        name = f"{names.PROXY}-ca-{secrets.token_hex(4)}"
+        ca = pki.issue_ca(name, now, max(CA_LIFETIME, lifetime), since)
+    return Issued(ca, pki.issue_leaf(ca, [host], now, lifetime, since))
 
 
 def _is_fresh(pair: tls.KeyPair, lifetime: timedelta, now: datetime) -> bool:

@@ -6,7 +6,8 @@ newest first, and that list is what the proxy trusts for the namespace's Service
 serve an earlier certificate until its last day, and every replica agrees, however new it is.
 
 The leader's clock may be wrong for a while, and that must do no lasting harm. So a CA that seems to have run
-out is dropped only for lack of room, and a new certificate is valid since the API server created the Secret.
+out is dropped only for lack of room. A new certificate is valid since the API server created the Secret, and
+at least until the one that it replaces would have been.
 
 The tenant can edit the Secret. Reading it takes at most one signature check, on input of bounded size.
 """
@@ -40,6 +41,8 @@ MAX_NAMES = 64
 _MAX_CA_BYTES, _MAX_CERTIFICATE_BYTES = 2048, 16 * 1024
 # A P-256 key takes 241 bytes. Larger keys are never loaded, since that can test their primes for seconds.
 _MAX_KEY_BYTES = 256
+
+_CA_NAME = f"{names.BACKEND_SECRET}-ca-"
 
 TYPE = "kubernetes.io/tls"
 # Its value is the namespace, so that a copy from another namespace does not count as issued.
@@ -146,9 +149,10 @@ def issue(
     namespace: str, hosts: Collection[str], earlier: CAs, now: datetime, since: datetime | None = None
 ) -> dict[str, Any]:
     """The manifest, with a new key. Its labels, annotation and keys are a stored format."""
+    lifetime = pki.outlasting(next((pem for pem in earlier if _is_own(pem)), b""), now, LIFETIME)
     # Two CAs that are trusted together must differ in name.
-    ca = pki.issue_ca(f"{names.BACKEND_SECRET}-ca-{secrets.token_hex(4)}", now, LIFETIME, since)
-    leaf = pki.issue_leaf(ca, [_wildcard(namespace), *_listed(hosts)], now, LIFETIME, since)
+    ca = pki.issue_ca(f"{_CA_NAME}{secrets.token_hex(4)}", now, lifetime, since)
+    leaf = pki.issue_leaf(ca, [_wildcard(namespace), *_listed(hosts)], now, lifetime, since)
     kept = list(earlier)
     for pem in reversed(earlier):
         if len(kept) >= MAX_CAS and _has_run_out(pem, now):
@@ -184,6 +188,11 @@ def metadata_of(namespace: str, additions: Additions, stored: BackendSecret | No
     metadata = {"name": names.BACKEND_SECRET, "namespace": namespace}
     version = {"resourceVersion": stored.metadata.resource_version} if stored else {}
     return {**metadata, **version, "labels": labels, "annotations": annotations}
+
+
+def _is_own(ca: bytes) -> bool:
+    """The tenant may have added a CA of its own."""
+    return (parsed := _parsed(ca)) is not None and _CA_NAME.encode() in parsed.subject.public_bytes()
 
 
 def _has_run_out(ca: bytes, now: datetime) -> bool:

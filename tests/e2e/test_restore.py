@@ -3,10 +3,12 @@
 import sys
 from datetime import UTC, datetime
 
+import pytest
+
 from proxy.certs import pki
 from tests.support.backup import BY_VELERO, back_up, restore
 from tests.support.definitions import CRDS
-from tests.support.installation import SECRET, wait_for_reason
+from tests.support.installation import LEASE, SECRET, wait_for_reason
 from tests.support.issued import ISSUED, identity_in, restart_with, secret_of
 from tests.support.manifests import BACKEND_PORT, rule, service, webhook
 from tests.support.proxy import Proxy
@@ -106,7 +108,9 @@ def test_a_namespace_that_is_copied_gets_a_certificate_of_its_own(new_tenant):
     assert secret_of(original) == copied
 
 
-def test_a_clock_that_runs_400_days_ahead_for_a_while_leaves_every_certificate_trusted(plane, tmp_path):
+@pytest.mark.parametrize("ahead", ["400", "-400"])
+def test_a_clock_that_is_400_days_wrong_for_a_while_leaves_every_certificate_trusted(plane, tmp_path, ahead):
+    plane.api.delete(LEASE)  # Or it would wait for an earlier test's leader.
     days = tmp_path / "days"
     days.write_text("0")
     program = (sys.executable, ROOT / "tests" / "fixtures" / "wrong_clock.py", days)
@@ -115,9 +119,9 @@ def test_a_clock_that_runs_400_days_ahead_for_a_while_leaves_every_certificate_t
         restart_with(tenant.backend, served := secret_of(tenant))
         own = plane.api.get(SECRET).ok()
         with Traffic(tenant, backend=ISSUED) as traffic:
-            days.write_text("400")
+            days.write_text(ahead)
             # Each of these has the leader look at one Secret now, and not when its timer ends.
-            plane.api.patch(SECRET, {"metadata": {"labels": {"seen": "again"}}}).ok()
+            plane.api.patch(SECRET, {"metadata": {"labels": {"seen": f"days{ahead}"}}}).ok()
             tenant.api.post(tenant.path("services"), service(tenant.namespace, "second")).ok()
             second = ISSUED | {"service": {"name": "second", "port": BACKEND_PORT}}
             tenant.route("second", backend=second, wait=False)

@@ -7,7 +7,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from proxy.certs import pki, tls
+from proxy.certs import pki, self_issued, tls
 from proxy.model import wire
 from proxy.trust import backend_secret
 from proxy.trust.backend_secret import MAX_CAS, MAX_NAMES, BackendSecret
@@ -83,6 +83,22 @@ def test_years_of_renewals_drop_the_cas_that_have_run_out_and_leave_room_for_a_n
 
 def test_a_certificate_that_a_clock_ahead_has_issued_is_due_once_it_is_corrected():
     assert read(issue(days=400), days=400).is_due(HOSTS, NOW)
+
+
+@pytest.mark.parametrize("days", [-400, -20_000])
+def test_a_clock_that_is_behind_issues_no_certificate_that_has_already_expired(days):
+    replacement = issue(read(issue()).cas, days=days)
+    assert not read(replacement).is_due(HOSTS, NOW)
+    assert not read(replacement, days).is_due(HOSTS, NOW + timedelta(days=days))
+
+    host = self_issued.hostname("proxy")
+    own = self_issued.desired(self_issued.desired(None, host, NOW), host, NOW + timedelta(days=days))
+    assert pki.serving_problem(own.leaf, own.ca.certificate, host) is None
+
+
+def test_a_tenants_own_ca_does_not_make_the_next_certificate_last_longer():
+    added = pki.issue_ca("mine", NOW, timedelta(days=3650)).certificate
+    assert read(issue((added, *read(issue()).cas))).leaf.expiry <= NOW + backend_secret.LIFETIME
 
 
 def test_a_new_service_is_added_only_while_that_crowds_out_no_ca():
