@@ -37,6 +37,10 @@ def main() -> int:
     signal.signal(
         signal.SIGTERM, lambda number, _: os._exit(0 if sys.argv[1:2] == ["serve"] else 128 + number)
     )
+    return run_command()
+
+
+def run_command() -> int:
     parser = _Parser(prog="webhook-proxy", description="Namespaced admission webhooks for Kubernetes.")
     parser.add_argument("--version", action="version", version=f"webhook-proxy {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)

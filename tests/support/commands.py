@@ -9,7 +9,7 @@ from unittest import mock
 
 import yaml
 
-from proxy.cli.main import main
+from proxy.cli.main import run_command
 from tests.support.tools import ROOT
 from tests.support.waiting import eventually
 
@@ -48,7 +48,7 @@ def run(*arguments, stdin=b""):
         redirect_stderr(io.StringIO()) as err,
     ):
         try:
-            status = main()
+            status = run_command()
         except SystemExit as stop:
             status = stop.code
     return Result(status, out.getvalue(), err.getvalue())
