@@ -70,7 +70,7 @@ def _without_message(answer):
 
 def _calls(backend, case):
     """In the order of arrival, except among validating webhooks, which are called at the same time."""
-    calls = list(backend.calls)
+    calls = [call for call in backend.calls if not _is_about_a_service(call)]
     validating = [
         position
         for position, call in enumerate(calls)
@@ -87,6 +87,11 @@ def _calls(backend, case):
         }
         for call in calls
     ]
+
+
+def _is_about_a_service(call):
+    """The API server sometimes writes an Event about a new Service, which a wildcard rule then gets."""
+    return (call.review["request"]["object"] or {}).get("involvedObject", {}).get("kind") == "Service"
 
 
 def _path(call):
