@@ -38,9 +38,9 @@ class Budgets(Model):
     max_patch_share: _Share | None = None
     """The share of a core that one namespace's reviews, patches and other work may take."""
     max_condition_share: _Share | None = None
-    """The share of a core that one namespace's match conditions may take."""
+    """The share of a core that one namespace's match conditions and validations may take."""
     condition_timeout: Annotated[float, Field(gt=0, le=30)] | None = None
-    """Processor seconds for one webhook's match conditions."""
+    """Processor seconds for one webhook's match conditions and validations."""
 
 
 class PolicySpec(Model):

@@ -109,11 +109,11 @@ class Settings(BaseSettings):
     max_patch_share: _Fraction = Limits.max_patch_share
     """The share of a core that one namespace's reviews, patches and other work may take."""
     max_condition_share: _Fraction = Limits.max_condition_share
-    """The share of a core that one namespace's match conditions may take."""
+    """The share of a core that one namespace's match conditions and validations may take."""
     condition_timeout: float = Field(default=Limits.condition_timeout, gt=0, le=30)
-    """Processor seconds for one webhook's match conditions."""
+    """Processor seconds for one webhook's match conditions and validations."""
     condition_workers: int = Field(default=3, ge=1, le=64)
-    """Processes that evaluate match conditions. They start once a route has one."""
+    """Processes that evaluate CEL. They start once a route has one."""
     no_breakers: bool = False
     """Give every call its full timeout, even to a webhook that keeps timing out."""
 

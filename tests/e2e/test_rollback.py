@@ -136,6 +136,8 @@ def test_the_manuals_commands_bring_back_what_each_earlier_release_drops(new_con
         mutator["matchConditions"] = [{"name": "quotes", "expression": "object.kind != 'a \"b\" \\\\ %s'"}]
         tenant.route("suspended", validating=[webhook("/deny", rule("pods"))], suspend=True, wait=False)
         tenant.route("issued", backend=ISSUED, mutating=[mutator], reportMessages=True, wait=False)
+        judge = {"name": "judge", "rules": [rule("pods")], "validations": [{"expression": "params.a"}]}
+        tenant.route("judge", backend=False, validating=[judge | {"params": {"a": True}}], wait=False)
         plane.api.post(POLICIES, policy("limits", budgets={"maxRoutes": 9})).ok()
         before = specs(plane)
 
@@ -148,7 +150,7 @@ def test_the_manuals_commands_bring_back_what_each_earlier_release_drops(new_con
                 plane.api.patch(f"{tenant.routes}/{name}/status", {"status": {"observedGeneration": 0}}).ok()
             apply(current)
             eventually(lambda: not drops_later_fields())
-            assert release.version != "0.1.0" or specs(plane) != before
+            assert specs(plane) != before
             run_from_the_manual(plane, "< specs.txt")
             assert specs(plane) == before
         traffic.keeps_flowing()

@@ -1,5 +1,7 @@
 """Webhooks with `validations`, as a tenant meets them. differential/ has their verdicts."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from tests.support.control_plane import ControlPlane
@@ -108,6 +110,19 @@ def test_of_a_namespace_that_is_too_large_only_the_name_and_labels_can_be_read(t
     assert "too large to keep" in tenant.create().message
 
 
+def test_a_rule_that_is_too_costly_is_never_skipped_and_holds_no_other_namespace_up(new_tenant):
+    costly, other = new_tenant(), new_tenant()
+    slow = "object.data.all(a, object.data.all(b, !object.data.text.matches('(a|b)*' + b + 'z$')))"
+    costly.route(backend=False, validating=[judging(slow, "false", failurePolicy="Ignore")])
+    other.route(backend=False, validating=[judging("object.metadata.name.matches('.')")])
+    large = config_map(data={"text": "a" * 900_000} | {f"key-{number}": "" for number in range(2000)})
+    with ThreadPoolExecutor(4) as pool:
+        writes = [pool.submit(costly.create, large, "?dryRun=All") for _ in range(4)]
+        while not all(each.done() for each in writes):
+            assert other.create(query="?dryRun=All").status == 201
+    assert all("denied whatever the failurePolicy" in each.result().message for each in writes)
+
+
 @pytest.mark.timeout(600)
 def test_an_upgrade_keeps_a_misspelt_condition_in_force_and_no_old_replica_admits_what_validations_forbid(
     tmp_path,
@@ -141,3 +156,9 @@ def test_an_upgrade_keeps_a_misspelt_condition_in_force_and_no_old_replica_admit
         assert tenant.create(config_map(labels={"team": "shop"})).status == 201
         with deployment.serving_from(old):
             assert {tenant.create().status for _ in range(20)} == {400}
+
+        tenant.route("labels", backend=False, validating=[judging(NEEDS_TEAM)])
+        deployment.apply(manifests_of(old, {"replicas": 1}))  # What the upgrade notes say of a rollback.
+        deployment.roll_to(old)
+        wait_for_reason(tenant, "Accepted", "InvalidSpec", name="labels")
+        assert tenant.create(config_map(labels={"team": "shop"})).status == 500

@@ -194,13 +194,13 @@ spec:
                     exclusiveMinimum: true
                     maximum: 1
                     type: number
-                    description: The share of a core that one namespace's match conditions may take.
+                    description: The share of a core that one namespace's match conditions and validations may take.
                     minimum: 0
                   conditionTimeout:
                     exclusiveMinimum: true
                     maximum: 30
                     type: number
-                    description: Processor seconds for one webhook's match conditions.
+                    description: Processor seconds for one webhook's match conditions and validations.
                     minimum: 0
                 x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-preserve-unknown-fields: true
