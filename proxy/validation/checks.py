@@ -133,7 +133,10 @@ def correction(groups: tuple[str, ...], pattern: str, discovery: Discovery) -> s
         return f"did you mean {resource}/{close[0]}?" if close else None
     slash = pattern.removeprefix(resource)
     nearby = {each.resource for each in discovery.find(tuple(set(groups) - {ANY}), (ANY,), ANY)}
-    if close := get_close_matches(resource, nearby, 1, cutoff=0.8):
+    longer = sorted(
+        (each for each in nearby if each.startswith(resource)), key=lambda each: (len(each), each)
+    )
+    if close := get_close_matches(resource, nearby, 1, cutoff=0.8) or longer:
         return f"did you mean {close[0]}{slash}?"
     if any("." in group and group not in discovery.groups() for group in groups):
         return None  # Its CRD may be yet to come.

@@ -104,6 +104,7 @@ def test_a_role_counts_for_the_subresources_that_rbac_reads_in_it(tenant, held, 
     [
         ("apps", "deployment", "deployments"),
         ("apps", "deploymnets", "deployments"),
+        ("apps", "deploy", "deployments"),
         ("", "pods/exce", "pods/exec"),
         ("", "deployments", 'deployments in apiGroups ["apps"]'),
         ("extensions", "ingress", 'ingresses in apiGroups ["networking.k8s.io"]'),

@@ -80,7 +80,7 @@ def requests(
 def _is_misspelt(served: Served, known: Discovery) -> bool:
     """No rule matches such an object, and that must not pass for `allowed`."""
     kinds = {each.kind for each in known.find((served.group,), (ANY,), ANY)}
-    return bool(kinds) and served.kind not in kinds
+    return served.kind not in kinds and (bool(kinds) or "." not in served.group)  # A CRD's group has a dot.
 
 
 def _write(

@@ -122,6 +122,9 @@ def test_expect_sets_the_exit_status(check, written, hook, statuses):
 
 def test_a_misspelt_kind_is_not_allowed_and_an_empty_field_is_unset(request_for):
     assert request_for(config_map() | {"kind": "Configmaps"}, validating=[judged()])["verdict"] == "unknown"
+    assert (
+        request_for(config_map() | {"apiVersion": "core/v1"}, validating=[judged()])["verdict"] == "unknown"
+    )
     blank = config_map() | {"metadata": {"name": "a", "namespace": None, "labels": None}}
     assert request_for(blank, validating=[judged("!has(object.metadata.labels)")])["verdict"] == "allowed"
 
