@@ -22,12 +22,9 @@ def follow_the_first_page(directory, kubeconfig):
     reader.type(apply)
     assert reader.blocks(rule, "text")[0] in reader.type(write, check=False)
     assert reader.blocks(rule, "yaml")[0].partition("\n")[2] in (ROOT / "README.md").read_text()
-    reader.type(*reader.blocks("Validations", "sh"))
+    reader.save_files("Validations")
+    assert reader.blocks("Validations", "text")[0] in reader.type(*reader.blocks("Validations", "sh"))
 
-    kept = (directory / "internal.yaml").read_text().partition("    validations:")[0]
-    (directory / "internal.yaml").write_text(kept + reader.blocks("Validations", "yaml")[0])
-    reader.type(apply)
-    assert "at most 3 ports" in reader.type(f"{write.strip()},81,82,83", check=False)
     status = reader.type("webhook-proxy status -n team-a").partition("Route team-a/internal")[2]
     assert status.split("\n")[1:3] == ["  Ready: True, Accepted: True, ResolvedRefs: True", "  Backend: none"]
     assert "judged in the proxy" in status
