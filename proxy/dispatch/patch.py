@@ -2,6 +2,8 @@
 
 That is more lenient than RFC 6902, and real webhooks rely on it: `replace` adds a missing key, indexes
 may be negative, a missing value or a missing key is null, and a path's first segment is never read.
+
+Most patches change a small part of an object, so the fields that no operation names are never decoded.
 """
 
 import re
@@ -26,6 +28,8 @@ MAX_MOVED_ITEMS = 50_000_000
 # Not counting what is folded, which leaves at most 628 levels. Every supported Python can encode this many.
 MAX_PATCHED_DEPTH = 750
 _TOO_DEEP = f"the patch nests the object deeper than {MAX_PATCHED_DEPTH} levels"
+# Fields are set aside on this many levels, as in /metadata/managedFields. Each level is one more pass.
+_LEVELS_SET_ASIDE = 2
 
 Container = dict[str, Any] | list[Any]
 
@@ -77,10 +81,10 @@ class Patches:
         if not operations:
             return None
         try:
-            root = wire.decode(wire.verbatim, wire.fold(bytes(target)))
+            document = _Document(target, operations[:MAX_OPERATIONS])
         except wire.MalformedError as error:
             raise PatchError(f"the object cannot be read: {error}") from None
-        if root is None:
+        if document.root is None:
             raise PatchError("the patch does not apply: this operation has no object to modify")
         if type_ != JSON_PATCH:
             raise BadAnswerError(f"response.patchType must be {JSON_PATCH}")
@@ -90,7 +94,6 @@ class Patches:
             setting = self._policy.how_to_raise("max_answer_bytes")
             raise LimitError(f"the review's patches are too large together ({setting})")
 
-        document = _Document(root)
         before = _canonical(document.root)
         after = document.apply(operations)
         if document.copied_bytes > self._copy_bytes_left:
@@ -98,17 +101,44 @@ class Patches:
         self._bytes_left -= len(patch)
         self._copy_bytes_left -= document.copied_bytes
         self._parts.append(patch.strip()[1:-1])
-        return None if after == before else after
+        return None if after == before else document.whole()
 
     def concatenated(self) -> bytes | None:
         return b"[" + b",".join(self._parts) + b"]" if self._parts else None
 
 
 class _Document:
-    def __init__(self, root: Any) -> None:
-        self.root = root
+    """An object for some operations. `root` lacks the fields that they cannot reach, which are set aside."""
+
+    def __init__(self, target: bytes | msgspec.Raw, operations: list[dict[str, Any] | None]) -> None:
         self.copied_bytes = 0
         self._moves_left = MAX_MOVED_ITEMS
+        self._aside: list[tuple[dict[str, Any], dict[str, msgspec.Raw]]] = []  # Each beside its mapping.
+        paths = {
+            path
+            for each in filter(None, operations)
+            for path in (each.get("path"), each.get("from"))
+            if isinstance(path, str)
+        }
+        starts = [_keys(path, _LEVELS_SET_ASIDE + 1)[:_LEVELS_SET_ASIDE] for path in paths]
+        self.root = self._read(target, starts)
+
+    def _read(self, value: bytes | msgspec.Raw, paths: list[list[str]]) -> Any:
+        """A value at which a path ends is read whole, since it may be replaced, moved or tested."""
+        if [] in paths or bytes(memoryview(value)[:1]) != b"{":
+            return wire.decode(wire.verbatim, wire.fold(bytes(value)))
+        below: dict[str, list[list[str]]] = {}
+        for key, *rest in paths:
+            below.setdefault(key, []).append(rest)
+        fields = wire.fields(value)
+        mapping = {key: self._read(fields.pop(key), rest) for key, rest in below.items() if key in fields}
+        self._aside.append((mapping, fields))
+        return mapping
+
+    def whole(self) -> bytes:
+        for mapping, fields in self._aside:
+            mapping.update(fields)
+        return _canonical(self.root)
 
     def apply(self, operations: list[dict[str, Any] | None]) -> bytes:
         try:
@@ -194,7 +224,7 @@ class _Document:
     def _parent(self, path: object) -> tuple[Container, str]:
         if not isinstance(path, str) or "/" not in path:
             raise LookupError(f"{path!r:.200} is not a path")
-        *parents, key = (part.replace("~1", "/").replace("~0", "~") for part in path.split("/")[1:])
+        *parents, key = _keys(path)
         node = self.root
         for part in parents:
             node = _child(node, part)
@@ -208,6 +238,10 @@ class _Document:
         self._moves_left -= count
         if self._moves_left < 0:
             raise LimitError(f"the patch moves more than {MAX_MOVED_ITEMS} list items")
+
+
+def _keys(path: str, max_splits: int = -1) -> list[str]:
+    return [part.replace("~1", "/").replace("~0", "~") for part in path.split("/", max_splits)[1:]]
 
 
 def _child(parent: Container, key: str) -> Any:

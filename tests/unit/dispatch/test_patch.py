@@ -19,13 +19,17 @@ def encoded(*operations):
     return json.dumps(operations).encode()
 
 
+def text_of(value):
+    """To compare by, because Python takes 1, 1.0 and true for equal."""
+    return json.dumps(value, sort_keys=True)
+
+
 @pytest.mark.parametrize("name", APPLIED)
 def test_a_patch_applies_as_in_the_api_server(name):
     operations, changes = APPLIED[name]
     patched = Patches(ROOMY).apply(encoded(*operations), OBJECT)
     spec = {key: value for key, value in (SPEC | changes).items() if value != "absent"}
-    expected = json.dumps({"spec": spec}, sort_keys=True, separators=(",", ":")).encode()
-    assert patched == (expected if changes else None)
+    assert (patched and text_of(json.loads(patched))) == (text_of({"spec": spec}) if changes else None)
 
 
 @pytest.mark.parametrize("name", REFUSED)
@@ -128,4 +132,35 @@ def test_the_concatenated_patch_gives_the_object_that_the_chain_did(data):
         except PatchError:
             continue  # It must leave no trace in the concatenation.
     at_once = Patches(ROOMY).apply(chain.concatenated() or b"[]", OBJECT) or OBJECT
-    assert json.dumps(json.loads(at_once), sort_keys=True) == json.dumps(json.loads(current), sort_keys=True)
+    assert text_of(json.loads(at_once)) == text_of(json.loads(current))
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=200)
+@given(st.data(), st.dictionaries(_keys, _values, min_size=1))
+def test_setting_fields_aside_changes_nothing(data, fields):
+    target = json.dumps(document := {"spec": fields, **fields}).encode()
+    operations = data.draw(_patches(document))
+
+    def outcome(*last):
+        try:
+            patched = Patches(ROOMY).apply(encoded(*operations, *last), target)
+        except PatchError as error:
+            return str(error)
+        return patched and text_of(json.loads(patched))
+
+    assert outcome() == outcome(op("replace", "", None))  # This one does nothing, but has it all read.
+
+
+def test_a_field_that_the_patch_does_not_name_keeps_its_bytes():
+    kept = b'{"z": "\\u003c", "a": 1}'
+    target = b'{"spec":{"kept":%b,"size":1},"status":%b}' % (kept, kept)
+    patched = Patches(ROOMY).apply(encoded(op("add", "/spec/size", 2)), target)
+    assert patched == target.replace(b'"size":1', b'"size":2')
+
+
+@pytest.mark.parametrize("path", ["", "/spec", "/spec/nested", "/spec/nested/inner"])
+def test_an_equal_value_in_another_spelling_is_no_change(path):
+    value = document = {"spec": {"nested": {"inner": {"z": "é", "a": 1}}}}
+    for key in path.split("/")[1:]:
+        value = value[key]
+    assert Patches(ROOMY).apply(encoded(op("replace", path, value)), json.dumps(document).encode()) is None
