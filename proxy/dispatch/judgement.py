@@ -90,15 +90,16 @@ class Judgement:
                 is_recovery = await self._is_recovery(hook.route, request)
             except BusyError as error:
                 answer = BusyError(str(error))
-        if is_recovery and isinstance(answer, BreakerOpenError):
-            answer = UnreachableError(str(answer))
+            if is_recovery and isinstance(answer, BreakerOpenError):
+                answer = UnreachableError(str(answer))
+            result = result._replace(answer=answer)
         if isinstance(answer, Response):
             self.pass_on_remarks(hook, answer)
         if hook.enforcement == "Deny":
             outcome = self._enforce(hook, request, answer, is_recovery)
         else:
             outcome = self._try_out(hook, request, result)
-        self._record(hook, request, result._replace(answer=answer), outcome)
+        self._record(hook, request, result, outcome)
 
     def pass_on_remarks(self, hook: Hook, response: Response) -> None:
         if response.warnings and hook.enforcement != "Audit":

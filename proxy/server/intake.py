@@ -7,7 +7,7 @@ the entry's failurePolicy, which may be `Ignore`.
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import NamedTuple
 
 from aiohttp import web
@@ -89,7 +89,7 @@ async def _receiving(request: web.BaseRequest) -> AsyncIterator[bytes]:
         await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         request.writer.output_size = 0
     try:
-        async with asyncio.timeout(MAX_SECONDS):
+        async with asyncio.timeout(None if request.content.is_eof() else MAX_SECONDS):
             start = b""
             while len(start) <= SMALL_REVIEW_BYTES and not request.content.at_eof():
                 start += (await request.content.readchunk())[0]
@@ -113,7 +113,8 @@ async def _read_rest(request: web.BaseRequest, start: bytes, claim: Claim) -> by
     """Room for all of it is taken first. Many bodies that each got half would all be refused."""
     content, chunks, kept = request.content, [start], 0
     announced = request.content_length or 0
-    with claim.waiting("the rest of the review"):
+    # Most have arrived whole by now, and need no timer.
+    with nullcontext() if content.is_eof() else claim.waiting("the rest of the review"):
         while True:
             if (size := max(announced, content.total_bytes)) > MAX_BODY_BYTES:
                 raise TooLargeError(_TOO_LARGE)
