@@ -62,7 +62,7 @@ class Admission:
             return Verdict()
         with Claim(self._budgets.of(request.namespace), context.deadline) as claim:
             judgement = Judgement(self._backends, self._recovery, self._observe, claim, context, is_scan)
-            run = Run(self._backends, self._conditions, WorkingCopy(review, claim), context)
+            run = Run(self._table, self._backends, self._conditions, WorkingCopy(review, claim), context)
 
             async def work() -> None:
                 claim.for_controller = is_controller(review, self._table.policy.excluded_namespaces)
@@ -155,13 +155,16 @@ async def _call(
         return
     if trials:
         for hook in trials.hooks:
-            await trials.start(hook)
+            if hook not in run.copy.ruled_out:
+                await trials.start(hook)
     await _validate(enforced, run, judgement)
 
 
 async def _validate(hooks: Sequence[Hook], run: Run, judgement: Judgement) -> None:
     request, claim, wanted = run.copy.review.request, run.claim, []
     for hook in hooks:
+        if hook in run.copy.ruled_out:
+            continue
         if isinstance(applies := await run.applies(hook, hooks), Result):
             await judgement.add(hook, request, applies)
             # As natively, none is called after a condition's error or a validation's denial.

@@ -62,12 +62,16 @@ class Chain:
         copy, judgement, received = self._run.copy, self._judgement, self._run.copy.changes
         seen: dict[Hook, int] = {}  # How often the object had changed when each mutator was done with it.
         for hook in self._hooks:
+            if hook in copy.ruled_out:
+                continue
             if await self._call(hook) and hook.reinvoked:
                 seen[hook] = copy.changes
             if judgement.is_settled:
                 return
         if copy.changes > received and invocation is not Invocation.ONCE:
             for hook in self._hooks:
+                if hook in copy.ruled_out:
+                    continue
                 if seen.get(hook, copy.changes) < copy.changes:
                     await self._call(hook)
                 elif hook.conditions and hook.strict:  # As natively, an error in a condition still counts.
@@ -79,8 +83,7 @@ class Chain:
     async def _call(self, hook: Hook) -> bool:
         """Returns whether the mutator applied."""
         if self._trials and hook.enforcement != "Deny":
-            await self._trials.start(hook)
-            return True
+            return await self._trials.start(hook)
         if not await self._applies(hook):
             return False
         timeout = max(LONGEST_CALL_SECONDS - self._seconds_in_failures, _LEAST_OF_TIMEOUT * hook.timeout)

@@ -66,7 +66,7 @@ class MatchConditions:
         """They hold each of the webhook's expressions, or else one of them that is false."""
         own, evaluation = dict.fromkeys(hook.expressions()), copy.evaluation
         if not (evaluation and evaluation.expressions.issuperset(own)):
-            expressions = [*own, *(each for each in _ahead(hook, hooks) if each not in own)]
+            expressions = [*own, *(each for each in _ahead(hook, hooks, copy) if each not in own)]
             evaluation = Evaluation(frozenset(expressions), *inline.evaluate(expressions, copy.review.body))
             copy.evaluation = evaluation
         values = evaluation.values
@@ -75,7 +75,7 @@ class MatchConditions:
         async with copy.claim.on_a_worker() as share:
             if needed := _missing(own, values):  # Trials ask at the same time, and one's job serves the rest.
                 unknown = evaluation.expressions.difference(values, own)
-                extras = tuple(each for each in _ahead(hook, hooks) if each in unknown)
+                extras = tuple(each for each in _ahead(hook, hooks, copy) if each in unknown)
                 job = Job(needed, msgspec.Raw(evaluation.excerpt), extras=extras)
                 if any(isinstance(each, Validations) and each.reads_namespace for each in needed + extras):
                     job.namespace = self._namespace_object(hook.route.metadata.namespace)
@@ -118,12 +118,11 @@ def _missing(own: Collection[Expression], values: dict[Expression, Value]) -> tu
     return () if False in map(values.get, own) else tuple(each for each in own if each not in values)
 
 
-def _ahead(hook: Hook, hooks: Sequence[Hook]) -> dict[Expression, None]:
+def _ahead(hook: Hook, hooks: Sequence[Hook], copy: WorkingCopy) -> dict[Expression, None]:
     """The next webhooks' expressions, in order and each once."""
     start = hooks.index(hook) + 1
-    later = islice(
-        (each for later in hooks[start : start + MAX_AHEAD] for each in later.expressions()), MAX_AHEAD
-    )
+    possible = (each for each in hooks[start : start + MAX_AHEAD] if each not in copy.ruled_out)
+    later = islice((text for each in possible for text in each.expressions()), MAX_AHEAD)
     return {
         each: None
         for each in later

@@ -16,20 +16,41 @@ from proxy.model.admission import Response
 from proxy.model.validations import Violation
 from proxy.routing.matching import matches_selector
 from proxy.routing.route import Hook
+from proxy.routing.table import RouteTable
 
 
 class Run:
     """The calls that are made with one working copy, at the cost of its claim. It chooses no verdict."""
 
     def __init__(
-        self, backends: Backends, conditions: MatchConditions, copy: WorkingCopy, context: RequestContext
+        self,
+        table: RouteTable,
+        backends: Backends,
+        conditions: MatchConditions,
+        copy: WorkingCopy,
+        context: RequestContext,
     ) -> None:
-        self._backends, self._conditions, self._context = backends, conditions, context
+        self._table, self._backends, self._conditions, self._context = table, backends, conditions, context
         self.copy, self.claim = copy, copy.claim
 
     def beside(self, claim: Claim) -> "Run":
         """Another run, on the object as it stands now."""
-        return Run(self._backends, self._conditions, WorkingCopy(self.copy.review, claim), self._context)
+        copy = WorkingCopy(self.copy.review, claim)
+        return Run(self._table, self._backends, self._conditions, copy, self._context)
+
+    def selects(self, hook: Hook) -> bool:
+        """Whether the webhook's selector matches. Raises PatchError or BusyError.
+
+        The first that does not fills `copy.ruled_out`, so that most others need not be asked.
+        """
+        review = self.copy.with_labels()
+        if matches_selector(hook, review):
+            return True
+        if not self.copy.ruled_out:
+            index = self._table.selector_index(review.request.namespace)
+            self.copy.ruled_out = index.ruled_out(review.labels())
+        self.copy.ruled_out.add(hook)
+        return False
 
     async def applies(self, hook: Hook, hooks: Sequence[Hook]) -> bool | Result:
         """Whether the webhook's selector and conditions match. Those of later `hooks` are evaluated ahead.
@@ -38,7 +59,7 @@ class Run:
         """
         try:
             await self.claim.pace()
-            if hook.selector and not matches_selector(hook, self.copy.with_labels()):
+            if hook.selector and not self.selects(hook):
                 return False
             if hook.validations:
                 started = time.monotonic()

@@ -8,15 +8,16 @@ claim, which gives way to enforced webhooks.
 import asyncio
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 from proxy.budgets import stopwatch
 from proxy.budgets.budget import Claim
 from proxy.budgets.errors import BusyError
 from proxy.dispatch.backends import LONGEST_CALL_SECONDS
-from proxy.dispatch.errors import NO_ANSWER, bare
+from proxy.dispatch.errors import NO_ANSWER, PatchError, bare
 from proxy.dispatch.judgement import Judgement, Result
 from proxy.dispatch.run import Run
-from proxy.model.admission import Response
+from proxy.model.admission import SMALL_REVIEW_BYTES, Response
 from proxy.routing.route import Hook
 
 # A review can reach thousands. When there is no room for any of them, only this many are reported.
@@ -42,11 +43,16 @@ class Trials:
         self._first: dict[Hook, _Trial] = {}
         self._started: list[tuple[Hook, _Trial]] = []
 
-    async def start(self, hook: Hook) -> None:
+    async def start(self, hook: Hook) -> bool:
+        """Returns whether the webhook may apply."""
         await self._enforced.claim.pace(waits_for_debt=False)
         if len(self._started) >= MAX_REPORTED and self._claim.loop.delay():
-            return
+            return True
         copy, size = self._enforced.copy, 0
+        if hook.selector and len(copy.review.body) <= SMALL_REVIEW_BYTES:  # Testing costs less than a task.
+            with suppress(PatchError):  # The trial will report it.
+                if not self._enforced.selects(hook):
+                    return False
         if copy.changes not in self._runs:
             self._runs[copy.changes] = self._enforced.beside(self._claim)
             size = len(copy.review.body) if copy.changes else 0  # The chain lets go of it at its next patch.
@@ -54,6 +60,7 @@ class Trials:
         trial = self._group.create_task(stopwatch.measure(work, self._claim.charge))
         self._first.setdefault(hook, trial)
         self._started.append((hook, trial))
+        return True
 
     async def finish(self, judgement: Judgement) -> None:
         """Call it after the enforced webhooks, so that no remark of theirs is displaced."""

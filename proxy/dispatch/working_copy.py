@@ -8,6 +8,7 @@ from proxy.dispatch.errors import PatchError
 from proxy.dispatch.patch import Change, Patches, change_of
 from proxy.model import wire
 from proxy.model.admission import SMALL_REVIEW_BYTES, Review
+from proxy.routing.route import Hook
 
 _BYTES_PER_LABEL = 200  # Two strings and their place in a dict, beside the text itself.
 
@@ -27,6 +28,7 @@ class WorkingCopy:
         self.review, self.claim = review, claim
         self.changes = 0  # How many patches have changed the object.
         self.evaluation: Evaluation | None = None
+        self.ruled_out: set[Hook] = set()  # Some of those whose selectors do not match.
         self._other_version: bytes | None = None
         self._has_labels = False
         self._held = 0  # Not the received bytes, which the server keeps to the end.
@@ -60,6 +62,7 @@ class WorkingCopy:
         except wire.MalformedError as error:
             raise PatchError(f"the patched object cannot be passed on: {error}") from None
         self.changes += 1
+        self.ruled_out = set()
         self.claim.release(self._held)
         self.evaluation, self._other_version, self._has_labels, self._held = None, None, False, 0
         self._hold(len(self.review.body))

@@ -18,6 +18,7 @@ from msgspec.structs import replace
 from proxy.model.objects import ServiceSpec
 from proxy.routing.policy import Policy
 from proxy.routing.route import CONVERSION, ISSUED, CASource, Fault, Hook, Issuer, Route
+from proxy.routing.selector_index import SelectorIndex
 from proxy.signals import Signal
 
 # The API server answers a read in milliseconds. A call that would fail anyway waits this long for one.
@@ -87,6 +88,7 @@ class RouteStore:
         self.trust_changed: Signal[[str]] = Signal()  # With one whose trust, or need of it, may have changed.
         self.rereads = Rereads()
         self._matches: dict[str, dict[object, tuple[Hook, ...]]] = {}  # The table's, until the routes change.
+        self._selector_indexes: dict[str, SelectorIndex] = {}  # Likewise.
         self._users: dict[str, dict[str, set[str]]] = {}  # By the Service's namespace, and then by its name.
 
     def listening(self, listener: Callable[[str], None]) -> AbstractContextManager[None]:
@@ -162,6 +164,7 @@ class RouteStore:
     def _follow_routes(self, namespace: str, before: Mapping[str, Route]) -> None:
         routes, longest = self.routes(namespace), self.policy.for_namespace(namespace).max_timeout
         self._matches.pop(namespace, None)
+        self._selector_indexes.pop(namespace, None)
         for route in routes.values():
             for hook in route.hooks:
                 if hook.type != CONVERSION:

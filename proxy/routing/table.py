@@ -14,6 +14,7 @@ from proxy.routing import faults
 from proxy.routing.matching import matches_rules
 from proxy.routing.policy import Policy
 from proxy.routing.route import CONVERSION, ISSUED, CASource, Fault, Hook, Issuer, Route
+from proxy.routing.selector_index import SelectorIndex
 from proxy.routing.store import REREAD_SECONDS, RouteStore, Trust, TrustKey, consents
 from proxy.routing.writers import is_secret_written_by
 
@@ -88,6 +89,14 @@ class RouteTable(RouteStore):
             hooks = tuple(hook for hook in candidates if matches_rules(hook, request, self._discovery))
             remembered[_interned(key)] = hooks
         return hooks
+
+    def selector_index(self, namespace: str) -> SelectorIndex:
+        if (index := self._selector_indexes.get(namespace)) is None:
+            routes = self.routes(namespace)
+            index = SelectorIndex(hook for route in routes.values() for hook in route.hooks)
+            if routes:  # A review can outlast them, and must leave nothing behind.
+                self._selector_indexes[namespace] = index
+        return index
 
     def converter(self, crd: str, namespace: str) -> Hook | None:
         """The namespace's own converter for a CRD, if it has one and may."""
