@@ -12,7 +12,7 @@ import time
 import traceback
 from pathlib import Path
 
-from tests.benchmarks import report
+from tests.benchmarks import kept, report
 from tests.benchmarks.parts import (
     bursts,
     changes,
@@ -25,6 +25,7 @@ from tests.benchmarks.parts import (
     policies,
     reports,
     scale,
+    sidecar,
     streams,
     validations,
     writes,
@@ -39,14 +40,15 @@ PARTS = {
         bursts,
         validations,
         crowd,
+        neighbours,
+        scale,
         cpu,
         policies,
         changes,
-        scale,
         growth,
         isolation,
-        neighbours,
         reports,
+        sidecar,
         commands,
         streams,
     )
@@ -54,27 +56,35 @@ PARTS = {
 # Each program's Debian package, and the parts that need it.
 _PROGRAMS = {
     "nginx": ("nginx", {"cpu", "writes"}),
-    "h2load": ("nghttp2-client", {"bursts", "cpu", "policies", "scale", "isolation"}),
+    "h2load": ("nghttp2-client", {"bursts", "cpu", "policies", "scale", "isolation", "sidecar"}),
 }
 _OPEN_FILES = 8192  # The backend listens for 5,000 tenants.
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"only print these: {', '.join(PARTS)}")
-    chosen = parser.parse_args().parts
-    if unknown := [name for name in chosen if name not in PARTS]:
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"run only these: {', '.join(PARTS)}")
+    parser.add_argument(
+        "--publish", action="store_true", help="run only the named parts, and write every part's latest rows"
+    )
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.parts if name not in PARTS]:
         parser.error(f"there is no part {unknown[0]}; choose from {', '.join(PARTS)}")
-    _prepare(chosen or PARTS)
+    is_whole = not arguments.parts and not arguments.publish
+    chosen = list(PARTS) if is_whole else arguments.parts
+    _prepare(chosen)
+    if is_whole:
+        kept.forget()
 
-    results = {name: _run(name) for name in chosen or PARTS}
-    rows = [row for each in results.values() for row in each or ()]
-    print(f"\n{report.table(rows)}\n\n{report.summary(rows)}")
-    if failed := [name for name, each in results.items() if each is None]:
-        sys.exit(f"Failed, so nothing was written: {', '.join(failed)}")
-    if not chosen:
-        report.publish(rows)
+    runs = [_run(name) for name in chosen]
+    if is_whole or arguments.publish:
+        runs = [kept.latest(name) for name in PARTS]
+        report.publish(runs)
         print(f"Wrote {report.PAGE} and its chart.")
+    rows = [row for run in runs for row in run.rows]
+    print(f"\n{report.table(rows)}\n\n{report.summary(rows)}")
+    if failed := " ".join(run.part for run in runs if not run.is_complete):
+        sys.exit(f'Some parts did not run to their end. To add them: make bench ARGS="--publish {failed}"')
 
 
 def _prepare(names):
@@ -92,20 +102,28 @@ def _prepare(names):
 
 
 def _run(name):
-    """The part's rows, or None if it failed. Then its logs are kept."""
+    """Each row is kept as it comes. If the part fails, so are its logs."""
     print(f"{name}: {PARTS[name].__doc__.splitlines()[0]}", file=sys.stderr, flush=True)
-    directory, started, rows = Path(tempfile.mkdtemp(prefix=f"bench-{name}-")), time.monotonic(), []
+    directory, started, run = (
+        Path(tempfile.mkdtemp(prefix=f"bench-{name}-")),
+        time.monotonic(),
+        kept.Run(name),
+    )
+    run.save()
     try:
         for row in PARTS[name].run(directory):
             progress(" | ".join(filter(None, report.cells(row))))
-            rows.append(row)
+            run.rows.append(row)
+            run.save()
     except Exception:
         traceback.print_exc()
         progress(f"failed; its logs are in {directory}")
-        return None
-    shutil.rmtree(directory)
+    else:
+        run.is_complete = True
+        run.save()
+        shutil.rmtree(directory, ignore_errors=True)
     progress(f"took {time.monotonic() - started:.0f} s")
-    return rows
+    return run
 
 
 if __name__ == "__main__":

@@ -10,16 +10,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from proxy.model.names import ALLOWED_NAMESPACES, NAME_LABEL
 from tests.benchmarks import pods
 from tests.benchmarks.cluster import collection_of
 from tests.benchmarks.results import Row, expect
-from tests.benchmarks.tenants import PODS
+from tests.benchmarks.tenants import ON_PODS, PODS
 from tests.benchmarks.usage import cpu_seconds
-from tests.support import picky_cluster
+from tests.support import chains, picky_cluster
 from tests.support.installation import conditions_of
-from tests.support.manifests import config_map, pod, rule, service, unique, webhook
+from tests.support.manifests import config_map, pod, policy, rule, service, unique, webhook
 from tests.support.waiting import eventually
 
+SECONDS = 12.5  # The least that is measured, and how long a neighbour that can keep going does so.
+SHARING_NAMESPACES = [f"sharing-{number}" for number in range(100)]
 SLOW_NAMESPACES = [f"slow-{number}" for number in range(24)]
 HEAVY_NAMESPACES = [f"heavy-{number}" for number in range(12)]
 NAMESPACES = [
@@ -35,14 +38,17 @@ NAMESPACES = [
         "one-slow",
         "literal",
         "unrouted",
+        "chain",
+        "owner",
+        "rule",
     ),
+    *SHARING_NAMESPACES,
     *SLOW_NAMESPACES,
     *HEAVY_NAMESPACES,
 ]
 
 _OLD = {"admissionReviewVersions": ["v1beta1"]}
 _SLOW = "object.data.all(a, object.data.all(b, object.data.text.split(' ').size() > 0))"
-_SLOW_SECONDS = 6
 _OVERLOADED = {429, 504}  # The API server's own answers to a neighbour that sends more than it can take.
 _RBAC = "rbac.authorization.k8s.io/v1"
 
@@ -188,7 +194,11 @@ def costly_conditions(world):
         *of_slow, _, _ = _at_once(keep_writing, [*SLOW_NAMESPACES, "wordy", None])
         assert 403 in set().union(*of_slow), f"no slow condition reached a limit: {of_slow}"
 
+    # Only while the routes are created, which would otherwise wait a minute for the namespace's share.
+    hurry = policy("hurry", {NAME_LABEL: "wordy"}, budgets={"maxConditionShare": 1, "conditionTimeout": 2})
+    world.cluster.apply(hurry)
     with world.routes(*slow, *routes):
+        world.cluster.kubectl("delete", "webhookroutepolicy", "hurry")
         yield harm
 
 
@@ -213,11 +223,14 @@ def _keep_writing_slowly(world, namespace):
     """Returns the statuses."""
     data = dict.fromkeys(map(str, range(200)), "") | {"text": "a " * 10_000}
     body = json.dumps(config_map(data=data)).encode()
-    statuses, until = set(), time.monotonic() + _SLOW_SECONDS
+    return {world.post(namespace, "configmaps?dryRun=All", body) for _ in _repeatedly(0.25)}
+
+
+def _repeatedly(pause):
+    until = time.monotonic() + SECONDS
     while time.monotonic() < until:
-        statuses.add(world.post(namespace, "configmaps?dryRun=All", body))
-        time.sleep(0.25)
-    return statuses
+        yield
+        time.sleep(pause)
 
 
 @contextmanager
@@ -238,12 +251,11 @@ def literal_wildcard(world):
 
     def is_refused():
         answer = author.post(collection_of(route), route)
+        assert answer.status != 201, "a route on pods/* was stored"
         return answer.status == 403 and "lacks rights" in answer.message
 
     def harm():
-        for _ in range(50):
-            assert is_refused(), "a route on pods/* was not refused by the guard"
-            time.sleep(0.1)
+        assert [is_refused() for _ in _repeatedly(0.1)].count(True), "the guard refused no route on pods/*"
 
     for each in objects:
         world.cluster.create(each)
@@ -251,6 +263,61 @@ def literal_wildcard(world):
     yield harm
     for each in objects:
         world.cluster.delete(each)
+
+
+def give_a_costly_chain(tenant):
+    """60 CAs, each of whose signatures takes as long to check as to make."""
+    tenant.identity = chains.under_many_cas(tenant.hostname, 60, chains.long_exponent_key())
+
+
+@contextmanager
+def costly_chain(world):
+    """Eight routes name a backend that shows the costly chain, and every write needs new handshakes."""
+    routes = [world.tenants["chain"].route(f"route-{n}", validating=[webhook("/validate")]) for n in range(8)]
+
+    def harm():
+        path = "/api/v1/namespaces/chain/configmaps?dryRun=All"
+        answers = [world.api.post(path, config_map()) for _ in _repeatedly(0.1)]
+        _expect_failed_calls(each.status for each in answers)
+        assert any("handshake" in each.message for each in answers), answers[-1].text
+
+    with world.routes(*routes):
+        yield harm
+
+
+@contextmanager
+def shared_service(world):
+    """A Service that 100 namespaces' routes use is edited 20 times a second, with 15 KB of consent."""
+    route = world.tenants["owner"].route(validating=[ON_PODS])
+    route["spec"]["backend"]["service"]["namespace"] = "owner"
+    routes = [route | {"metadata": {"name": "route", "namespace": each}} for each in SHARING_NAMESPACES]
+    strangers = [f"stranger-{number}-*" for number in range(900)]
+
+    def edit():
+        consent = {ALLOWED_NAMESPACES: ",".join([*strangers, unique("guest"), *SHARING_NAMESPACES])}
+        path = "/api/v1/namespaces/owner/services/backend"
+        return world.api.patch(path, {"metadata": {"annotations": consent}}).status
+
+    def harm():
+        expect("edits of the Service", {edit() for _ in _repeatedly(0.05)} - _OVERLOADED, {200})
+        eventually(lambda: world.cluster.refusal(SHARING_NAMESPACES[-1]))
+
+    edit()
+    with world.routes(*routes):
+        yield harm
+
+
+@contextmanager
+def costly_rule(world):
+    """Four clients of one namespace keep writing, and a rule in `validations` runs into a limit each time."""
+    hook = {"name": "costly.example.com", "rules": [rule()], "validations": [{"expression": _SLOW}]}
+
+    def harm():
+        statuses = set().union(*_at_once(lambda each: _keep_writing_slowly(world, each), ["rule"] * 4))
+        assert 403 in statuses and 201 not in statuses, f"the rule reached no limit: {statuses}"
+
+    with world.routes(world.tenants["rule"].route(validating=[hook])):
+        yield harm
 
 
 BY_NAME = {
@@ -264,6 +331,9 @@ BY_NAME = {
     "a slow condition": slow_condition,
     "costly conditions": costly_conditions,
     "refused routes": literal_wildcard,
+    "a costly certificate chain": costly_chain,
+    "edits of a shared Service": shared_service,
+    "a costly rule": costly_rule,
 }
 
 

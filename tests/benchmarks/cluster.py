@@ -13,6 +13,7 @@ from tests.benchmarks.results import expect, progress
 from tests.benchmarks.tenants import Tenant
 from tests.benchmarks.usage import metric, wait_until_idle
 from tests.support import manifests
+from tests.support.client import Client
 from tests.support.control_plane import PROXY, ControlPlane
 from tests.support.installation import GUARD, MUTATING, VALIDATING, conditions_of
 from tests.support.proxy import Proxy
@@ -39,10 +40,12 @@ class Cluster(ControlPlane):
             yield replica
             expect("the proxy's exit status", replica.terminate(), 0)
 
-    def proxy_client(self, replica):
-        """A client that reaches the replica as the API server does."""
+    def proxy_client(self, replica, port=None, source=None):
+        """A client that reaches the replica as the API server does, by default on the port for reviews."""
         ca = base64.b64decode(self.api.get(GUARD).ok()["webhooks"][0]["clientConfig"]["caBundle"])
-        return replica.client(ca, f"{PROXY}.{PROXY}.svc")
+        name = f"{PROXY}.{PROXY}.svc"
+        client = Client(replica.host, port or replica.port, ca=ca, server_name=name, source=source)
+        return self._stack.enter_context(client)
 
     def add_tenants(self, namespaces):
         def add(namespace):
@@ -82,13 +85,13 @@ class Cluster(ControlPlane):
             lambda: {each["name"] for each in self.api.get("/apis").ok()["groups"]} >= set(groups), 300, 1
         )
 
-    def restore_routes(self, routes, total):
+    def restore_routes(self, routes, total=None):
         """As from a backup, before the guard is installed, which is much quicker. Then they get a status."""
         self.api.delete(GUARD).ok()
         self.add_routes(routes)
         self.install()
         with self.proxy() as replica:
-            self.wait_for_routes(replica, total)
+            self.wait_for_routes(replica, total or len(routes))
 
     def add_native(self, configurations):
         self._each("native configurations", self.create, configurations)
@@ -112,9 +115,10 @@ class Cluster(ControlPlane):
         wait_until_idle(replica, self.api_server)
 
     def health(self):
-        """Each route's BackendHealthy, or None."""
+        """The BackendHealthy of each route that has a backend, or None."""
         routes = self.api.get("/apis/webhookproxy.dev/v1alpha1/webhookroutes").ok()["items"]
-        return [conditions_of(each).get("BackendHealthy", {}).get("status") for each in routes]
+        conditions = [conditions_of(each) for each in routes if "backend" in each["spec"]]
+        return [each.get("BackendHealthy", {}).get("status") for each in conditions]
 
     def wait_until_ready(self, route):
         path = f"{collection_of(route)}/{route['metadata']['name']}"
@@ -159,15 +163,15 @@ def numbered(count):
     return [f"team-{number:04}" for number in range(count)]
 
 
-def time_writes(sides, rounds, writes):
-    """Each side's milliseconds by round, after one round to warm up. The sides take turns write by write.
+def take_turns(sides, rounds, count):
+    """Each side's milliseconds by round, after one round to warm up. The sides take turns, one request each.
 
     A write leaves work behind that slows the next, so the order is shuffled each time.
     """
     order, shuffler = list(sides), random.Random(0)
     samples = {name: [[] for _ in range(rounds + 1)] for name in sides}
     for number in range(rounds + 1):
-        for _ in range(writes):
+        for _ in range(count):
             shuffler.shuffle(order)
             for name in order:
                 samples[name][number].append(sides[name]())

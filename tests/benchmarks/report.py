@@ -6,82 +6,33 @@ import re
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
 
 from tests.benchmarks.chart import chart
 from tests.support.tools import ROOT, tool
 
 PAGE, CHART = ROOT / "docs/internals/performance.md", ROOT / "docs/internals/performance.svg"
 _START, _END = "<!-- results: written by `make bench` -->\n", "<!-- end of results -->\n"
-_NEIGHBOUR = re.compile(r"Bad neighbours, (.+?): (.+)")
-
-
-class Cells(NamedTuple):
-    """One row as text."""
-
-    measure: str
-    figure: str
-    beside: str
-    ratio: str
-    target: str
-    result: str
+_HEADER = ("Measure", "Figure", "Beside", "Ratio", "Target")
 
 
 def table(rows):
-    return _tables([cells(row) for row in rows])
-
-
-def _tables(lines):
-    """What is measured beside every bad neighbour gets a table of its own, with a row for each neighbour."""
-    columns = {}
-    for line in lines:
-        if found := _NEIGHBOUR.fullmatch(line.measure):
-            columns.setdefault(_heading(found[2], line), {})[found[1]] = line
-    columns = {heading: column for heading, column in columns.items() if len(column) > 1}
-    moved = {line for column in columns.values() for line in column.values()}
-    header = ("Measure", "Figure", "Beside", "Ratio", "Target")
-    kept = [(*line[:4], _joined(line.target, line.result)) for line in lines if line not in moved]
-    if not columns:
-        return _markdown(header, kept)
-    neighbours = [
-        (name, *(_cell(column[name]) for column in columns.values())) for name in next(iter(columns.values()))
-    ]
-    return _markdown(header, kept) + "\n\n" + _markdown(("Bad neighbour", *columns), neighbours)
-
-
-def _heading(measure, line):
-    beside = line.beside and f"beside {line.beside.rpartition(': ')[0]}"
-    return _joined(measure[0].upper() + measure[1:], beside) + (line.target and f" ({line.target})")
-
-
-def _cell(line):
-    return _joined(line.figure, line.ratio, line.result)
-
-
-def _joined(*parts):
-    return ", ".join(filter(None, parts))
-
-
-def _markdown(header, rows):
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+    lines = (_HEADER, ["---"] * len(_HEADER), *map(cells, rows))
+    return "\n".join(f"| {' | '.join(each)} |" for each in lines)
 
 
 def cells(row):
-    compared = row.baseline is not None
-    target = result = ""
+    compared, target = row.baseline is not None, ""
     if row.target is not None:
         bound = f"{row.target:g}\N{MULTIPLICATION SIGN}" if compared else _quantity(row.target, row.unit)
-        target, result = (
-            f"at {'least' if row.at_most is None else 'most'} {bound}",
-            "met" if row.met else "**missed**",
+        target = (
+            f"at {'least' if row.at_most is None else 'most'} {bound}, {'met' if row.met else '**missed**'}"
         )
-    return Cells(
+    return (
         row.measure,
         _quantity(row.value, row.unit),
         f"{row.beside}: {_quantity(row.baseline, row.unit)}" if compared else "",
         f"{row.ratio:.3f}\N{MULTIPLICATION SIGN}" if compared else "",
         target,
-        result,
     )
 
 
@@ -90,12 +41,33 @@ def summary(rows):
     return f"{sum(row.met for row in judged)} of {len(judged)} targets are met."
 
 
-def publish(rows):
-    CHART.write_text(chart(rows))
+def publish(runs):
+    rows = [row for run in runs for row in run.rows]
+    headlines, others = [row for row in rows if row.is_headline], [row for row in rows if not row.is_headline]
+    section = [
+        "## At a glance",
+        table(headlines),
+        f"![The ratios of that table, each beside its target]({CHART.name})",
+        "## Other results",
+        table(others),
+        f"Of both tables, {summary(rows)}",
+        f"{_provenance(runs)}\n{_setting()}",
+    ]
+    CHART.write_text(chart(headlines))
     before, _, rest = PAGE.read_text().partition(_START)
-    picture = f"![Each ratio beside its target]({CHART.name})"
-    section = "\n\n".join([picture, table(rows), summary(rows), _setting()])
-    PAGE.write_text(f"{before}{_START}\n{section}\n\n{_END}{rest.partition(_END)[2]}")
+    PAGE.write_text(
+        "\n".join([before + _START, *(f"{each}\n" for each in section), _END + rest.partition(_END)[2]])
+    )
+
+
+def _provenance(runs):
+    commits = dict.fromkeys(run.commit for run in runs if run.rows)
+    main = max(commits, key=lambda commit: sum(run.commit == commit for run in runs), default="none")
+    notes = [f"`{run.part}` was measured at {run.commit}." for run in runs if run.rows and run.commit != main]
+    notes += [
+        f"`{run.part}` did not run to its end, so rows are missing." for run in runs if not run.is_complete
+    ]
+    return " ".join([f"Measured at commit {main}.", *notes])
 
 
 def _quantity(value, unit):
@@ -112,6 +84,7 @@ def _setting():
         "aiohttp": version("aiohttp"),
         "kube-apiserver": _version_of(tool("kube-apiserver"), "--version"),
         "etcd": _version_of(tool("etcd"), "--version"),
+        "OPA": _version_of(tool("opa"), "version"),
         "nginx": _version_of("nginx", "-v"),
         "h2load": _version_of("h2load", "--version"),
     }

@@ -17,6 +17,7 @@ class Row:
     beside: str = ""
     at_most: float | None = None
     at_least: float | None = None
+    is_headline: bool = False  # The page opens with these.
 
     @property
     def ratio(self):

@@ -130,7 +130,7 @@ RULES = [
     ),
     Rule(
         "runAsNonRoot is required",
-        "object.spec.?securityContext.?runAsNonRoot.orValue(false)",
+        "object.spec.?securityContext.?runAsNonRoot.orValue(false) == true",
         "not pod.spec.securityContext.runAsNonRoot",
         "spec securityContext runAsNonRoot",
         False,

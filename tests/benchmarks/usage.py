@@ -1,24 +1,36 @@
 """What a process has used, as Linux and the proxy's own metrics report it."""
 
-import os
 import re
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 from tests.support.waiting import eventually
 
 
 def cpu_seconds(process):
-    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")  # User and system time.
+    """User and system time, from the clock that clock_getcpuclockid(3) gives. /proc counts only in ticks."""
+    return time.clock_gettime(~process.pid << 3 | 2)
 
 
 def megabytes(process, kind="VmRSS"):
     """Resident memory now, or with "VmHWM" at its highest."""
-    return _megabytes(process.pid, kind)
+    status = Path(f"/proc/{process.pid}/status").read_text()
+    return int(re.search(rf"{kind}:\s+(\d+) kB", status)[1]) * 1024 / 1e6
+
+
+def with_children(process):
+    lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+    return [process, *(SimpleNamespace(pid=int(pid)) for each in lists for pid in each.read_text().split())]
+
+
+def forget_peak(process):
+    for each in with_children(process):
+        with suppress(OSError):  # A child has just ended.
+            Path(f"/proc/{each.pid}/clear_refs").write_text("5")
 
 
 @contextmanager
@@ -26,28 +38,18 @@ def peak_megabytes(process):
     """Yields a list that fills with the sum of the highest memory of a process and of each living child."""
     samples, stop = [], threading.Event()
 
-    def family():
-        lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-        return [process.pid, *(pid for each in lists for pid in each.read_text().split())]
-
     def sample():
         while not stop.wait(0.1):
             with suppress(OSError, TypeError):  # A child has just ended.
-                samples.append(sum(_megabytes(pid, "VmHWM") for pid in family()))
+                samples.append(sum(megabytes(each, "VmHWM") for each in with_children(process)))
 
-    for pid in family():
-        Path(f"/proc/{pid}/clear_refs").write_text("5")  # Forgets the highest so far.
+    forget_peak(process)
     with ThreadPoolExecutor(1) as thread:
         thread.submit(sample)
         try:
             yield samples
         finally:
             stop.set()
-
-
-def _megabytes(pid, kind):
-    status = Path(f"/proc/{pid}/status").read_text()
-    return int(re.search(rf"{kind}:\s+(\d+) kB", status)[1]) * 1024 / 1e6
 
 
 def wait_until_idle(*processes):
@@ -61,7 +63,13 @@ def wait_until_idle(*processes):
 
 def metric(proxy, series):
     """One series, spelled as /metrics does. Parsing all of them takes seconds with thousands of routes."""
-    return float(proxy.health.get("/metrics").text.split(f"\nwebhook_proxy_{series} ")[1].split("\n")[0])
+
+    def scrape():
+        answer = proxy.health.get("/metrics")
+        assert answer.status == 200, answer.text  # A frequent scraper is asked to wait.
+        return answer.text
+
+    return float(eventually(scrape, interval=1).split(f"\nwebhook_proxy_{series} ")[1].split("\n")[0])
 
 
 def allowed(proxy, type_="validating"):

@@ -87,7 +87,7 @@ def run(directory):
                 cluster.wait_until_ready(route)
                 rates = _compare(cluster, proxy, backend, burst, routed.namespace, native.namespace)
                 measure = f"{burst.measure}, from {CLIENTS} clients"
-                yield Row(measure, "writes/s", *rates, "native", at_least=burst.at_least)
+                yield Row(measure, "writes/s", *rates, "native", at_least=burst.at_least, is_headline=True)
                 for each in (route, *configurations):
                     cluster.delete(each)
 

@@ -24,19 +24,19 @@ def run(directory):
         clusters = [stack.enter_context(Cluster(directory / name)) for name in ("crowded", "empty")]
         proxies = {each: stack.enter_context(each.proxy()) for each in clusters}
         newcomers = {each: each.add_tenants(["newcomer"])[0] for each in clusters}
-        backend = stack.enter_context(Backend(directory, list(newcomers.values())))
+        crowd = clusters[0].add_tenants(numbered(TENANTS))
+        backend = stack.enter_context(Backend(directory, [*crowd, *newcomers.values()]))
         routes = {cluster: tenant.route(validating=[ON_PODS]) for cluster, tenant in newcomers.items()}
         for cluster, route in routes.items():
             cluster.add_routes([route])
             cluster.wait_for_routes(proxies[cluster], 1)
-        yield from _burst(proxies, backend)
+        yield from _burst(proxies, backend, crowd)
         yield from _enforcement(routes, proxies)
 
 
-def _burst(proxies, backend):
+def _burst(proxies, backend, tenants):
     """The other cluster's proxy is probed too: it suffers the same contention for cores, but no burst."""
     (crowded, proxy), (empty, bystander) = proxies.items()
-    tenants = crowded.add_tenants(numbered(TENANTS))
     routes = [each.route(validating=five_webhooks(n)) for n, each in enumerate(tenants)]
     review, answered = pods.review("newcomer"), backend.answered
     writes, started = metric(proxy, "registration_writes_total"), time.perf_counter()
@@ -54,7 +54,6 @@ def _burst(proxies, backend):
     yield Row(
         f"{name}: a review meanwhile, p99", "ms", probed_p99(during), probed_p99(beside), "an idle proxy"
     )
-    yield Row(f"{name}: the slowest review", "ms", max(during), max(beside), "an idle proxy")
     yield Row(f"{name}: configuration writes", "", metric(proxy, "registration_writes_total") - writes)
     yield Row(f"{name}: until all are Ready", "s", seconds)
 

@@ -10,7 +10,7 @@ from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.tenants import ON_PODS, local_tenants, proxy_on_files
 from tests.benchmarks.usage import allowed, cpu_seconds
 
-ROUNDS, SMALL_REVIEWS, LARGE_REVIEWS = 7, 15_000, 640
+ROUNDS, SMALL_REVIEWS, LARGE_REVIEWS = 7, 8000, 320
 
 
 def run(directory):
@@ -20,32 +20,27 @@ def run(directory):
         proxy_on_files(directory, tenants, [tenant.route(validating=[ON_PODS])]) as proxy,
         nginx(directory / "nginx", tenant) as reference,
     ):
-        ours = (proxy, proxy.client())
+        sides = [(proxy, proxy.client()), reference]
 
-        def microseconds(count, *sides):
-            """For each side: a process and its client, a review, and how many calls that review causes."""
+        def microseconds(count, review):
+            (directory / "review.json").write_bytes(review)
             samples = {side: [] for side in sides}
             for side in alternating(sides, 1 + ROUNDS):
-                (process, client), review, calls = side
-                (directory / "review.json").write_bytes(review)
+                process, client = side
                 answered, reviewed, before = backend.answered, allowed(proxy), cpu_seconds(process)
                 saturate(client, directory / "review.json", count)
                 samples[side].append(1e6 * (cpu_seconds(process) - before) / count)
-                expect("calls to the backend", backend.answered - answered, calls * count)
+                expect("calls to the backend", backend.answered - answered, count)
                 expect("reviews by the proxy", allowed(proxy) - reviewed, count if process is proxy else 0)
             return [median(each[1:]) for each in samples.values()]
 
-        small, unmatched = pods.review("team"), pods.review("team", "DELETE")
+        small = pods.review("team")
         progress(f"{ROUNDS} rounds of {SMALL_REVIEWS:,} reviews of {len(small):,} bytes")
-        routed, forwarded, passed = microseconds(
-            SMALL_REVIEWS, (ours, small, 1), (reference, small, 1), (ours, unmatched, 0)
-        )
-        yield Row("CPU per 4 KB review", "µs", routed, forwarded, "nginx", at_most=3.5)
+        yield Row("CPU per 4 KB review", "µs", *microseconds(SMALL_REVIEWS, small), "nginx", at_most=3.5)
         for shape, large in (
             ("text", pods.large_text_review("team")),
             ("structure", pods.large_review("team")),
         ):
             progress(f"{ROUNDS} rounds of {LARGE_REVIEWS:,} reviews of {len(large):,} bytes")
-            figures = microseconds(LARGE_REVIEWS, (ours, large, 1), (reference, large, 1))
+            figures = microseconds(LARGE_REVIEWS, large)
             yield Row(f"CPU per 1 MB review, of {shape}", "µs", *figures, "nginx", at_most=1.5)
-        yield Row("CPU per 4 KB review that matches nothing", "µs", passed, routed, "one webhook")

@@ -13,13 +13,13 @@ from tests.benchmarks import bad_neighbours, pods
 from tests.benchmarks.backend import Backend
 from tests.benchmarks.cluster import Cluster
 from tests.benchmarks.load import probed_p99
-from tests.benchmarks.results import Row, expect, progress
+from tests.benchmarks.results import Row, progress
 from tests.benchmarks.usage import peak_megabytes, wait_until_idle
 from tests.support.chart import CHART
 from tests.support.manifests import config_map, rule, unique, webhook
 
-SECONDS = 4  # The least that is measured, when quiet and beside a neighbour.
-_WRITE_MILLISECONDS = 40
+# In each namespace, 8 clients write 10 times a second each. So a p99 is of at least 1,000 writes.
+CLIENTS, PERIOD_MILLISECONDS = 8, 100
 _WATCHED = webhook(
     "/validate",
     rule("pods configmaps"),
@@ -29,53 +29,60 @@ _WATCHED = webhook(
 
 
 def run(directory):
+    neighbours = {
+        "no bad neighbour": [],
+        **{name: [each] for name, each in bad_neighbours.BY_NAME.items()},
+        "all bad neighbours at once": list(bad_neighbours.BY_NAME.values()),
+    }
     with _world(directory) as world:
-        for name, neighbour in bad_neighbours.BY_NAME.items():
-            yield from _beside(world, name, [neighbour])
-        yield from _beside(world, "all at once", bad_neighbours.BY_NAME.values())
+        for name, present in neighbours.items():
+            yield from _beside(world, name, present)
+        name = "Beside any bad neighbour"
+        yield Row(f"{name}: the tenant's failed writes", "", len(world.failed), at_most=0)
+        yield Row(f"{name}: peak memory, with workers", "MB", max(world.memory), at_most=_memory_limit())
+    if world.errors:
+        raise ExceptionGroup("some neighbours did not do what they should", world.errors)
 
 
 @contextmanager
 def _world(directory):
     with Cluster(directory, controllers=["replicaset"]) as cluster, cluster.proxy() as proxy:
-        tenants = cluster.add_tenants(["good", "plain", *bad_neighbours.NAMESPACES])
+        tenants = cluster.add_tenants(["good", *bad_neighbours.NAMESPACES, "plain"])
         world = _World(cluster, proxy, {each.namespace: each for each in tenants})
+        bad_neighbours.give_a_costly_chain(world.tenants["chain"])
         with Backend(directory, tenants), world.routes(tenants[0].route(validating=[_WATCHED])):
             yield world
 
 
 def _beside(world, name, neighbours):
+    """The namespace with no route never reaches the proxy, so it shows the API server's own delay."""
     progress(name)
+    failed = len(world.failed)
     with ExitStack() as stack:
         harms = [stack.enter_context(each(world)) for each in neighbours]
         wait_until_idle(world.proxy, world.cluster.api_server)
-        with world.writing("good") as quiet, world.writing("plain"):
-            pass
-        expect("failed writes while quiet", world.failed, [])
         with (
             peak_megabytes(world.proxy) as peak,
-            world.writing("good") as beside,
-            world.writing("plain") as unrouted,
-            ThreadPoolExecutor(len(harms)) as pool,
+            world.writing("good", "plain") as samples,
+            ThreadPoolExecutor(1 + len(harms)) as pool,
         ):
-            own_rows = list(pool.map(lambda harm: harm() or [], harms))
+            running = [pool.submit(harm) for harm in harms]
         assert world.cluster.refusal("good"), "the good tenant's route is no longer enforced"
-    failed, world.failed = world.failed, []
-    for message in failed[:3]:
+    world.memory += peak
+    for message in world.failed[failed:][:3]:
         progress(message)
-    rows = [
-        Row("another tenant's failed writes", "", len(failed), at_most=0),
-        Row("write p99", "ms", _p99(beside), _p99(quiet), "quiet", at_most=2),
-        # It never reaches the proxy, so it shows how much of the delay is the API server's own.
-        Row("write p99", "ms", _p99(beside), _p99(unrouted), "a namespace with no route, meanwhile"),
-        Row("peak memory of the proxy and its workers", "MB", max(peak), at_most=_memory_limit()),
-        *(own_rows[0] if len(harms) == 1 else ()),
-    ]
-    return [replace(row, measure=f"Bad neighbours, {name}: {row.measure}") for row in rows]
-
-
-def _p99(samples):
-    return probed_p99(samples, _WRITE_MILLISECONDS)
+    if errors := [
+        each.exception() for each in running if each.exception()
+    ]:  # The others can still be measured.
+        progress(f"no figure, because of {errors!r:.500}")
+        world.errors += errors
+        return
+    progress(f"{len(samples[0]):,} and {len(samples[1]):,} writes")
+    figures = (probed_p99(each, PERIOD_MILLISECONDS) for each in samples)
+    row = Row(f"Pod create beside {name}, p99", "ms", *figures, "a namespace with no route")
+    yield replace(row, at_most=1.5 if harms else None, is_headline=len(harms) > 1)
+    for row in (len(harms) == 1 and running[0].result()) or ():
+        yield replace(row, measure=f"Beside {name}: {row.measure}")
 
 
 def _memory_limit():
@@ -89,6 +96,7 @@ class _World:
     def __init__(self, cluster, proxy, tenants):
         self.cluster, self.proxy, self.tenants = cluster, proxy, tenants
         self.failed = []  # The well-behaved user's writes.
+        self.memory, self.errors = [], []
         self._groups = 0
         cluster.kubectl(
             "create", "clusterrolebinding", "tenants", "--clusterrole=cluster-admin", "--group=tenants"
@@ -127,28 +135,33 @@ class _World:
             self._write("good", "configmaps?dryRun=All", config_map(data={"text": "x" * 900_000}))
 
     @contextmanager
-    def writing(self, namespace):
-        """Yields a list that fills with the milliseconds of a well-behaved user's Pod creates."""
-        samples, stop = [], threading.Event()
+    def writing(self, *namespaces):
+        """Yields a list for each, which fills with the milliseconds of a well-behaved user's Pod creates."""
+        samples, stop = {each: [] for each in namespaces}, threading.Event()
+        clients, period = namespaces * CLIENTS, PERIOD_MILLISECONDS / 1000
+        connected = threading.Barrier(1 + len(clients), timeout=120)
 
-        def keep_writing():
+        def keep_writing(number, namespace):
             self._write(namespace, "pods", pods.pod(unique("orders")))  # The thread's own connection.
-            until = time.monotonic() + SECONDS
+            connected.wait()
+            until = time.monotonic() + bad_neighbours.SECONDS
             while not stop.is_set() or time.monotonic() < until:
-                samples.append(self._write(namespace, "pods", pods.pod(unique("orders"))))
-                time.sleep(max(0, _WRITE_MILLISECONDS - samples[-1]) / 1000)
+                time.sleep((period * number / len(clients) - time.monotonic()) % period)  # Its own moment.
+                samples[namespace].append(self._write(namespace, "pods", pods.pod(unique("orders"))))
 
-        with ThreadPoolExecutor(1) as thread:
-            running = thread.submit(keep_writing)
+        with ThreadPoolExecutor(len(clients)) as pool:
+            running = pool.map(keep_writing, range(len(clients)), clients)
             try:
-                yield samples
+                connected.wait()
+                yield list(samples.values())
             finally:
                 stop.set()
-            running.result()
+            list(running)
 
     def _write(self, namespace, resource, manifest):
         body, started = json.dumps(manifest).encode(), time.perf_counter()
-        answer = self._good.post(f"/api/v1/namespaces/{namespace}/{resource}", body)
-        if answer.status != 201:
-            self.failed.append(answer.text[:300])
+        try:
+            self._good.post(f"/api/v1/namespaces/{namespace}/{resource}", body).ok()
+        except (AssertionError, OSError) as error:
+            self.failed.append(f"{namespace}: {error!r:.400}")
         return 1000 * (time.perf_counter() - started)

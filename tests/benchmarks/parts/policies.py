@@ -28,11 +28,13 @@ def run(directory):
     progress(f"{ROUNDS} rounds of {REVIEWS:,} reviews")
     samples = {side: [] for side in sides}
     with Backend(directory, tenants) as backend, Proxy.on_files(directory, routes) as proxy:
-        client = proxy.client()
-        for loads, side in enumerate(alternating(sides, 1 + ROUNDS), 1):
-            draft.write_text(json.dumps({"kind": "List", "items": sides[side]}))
-            draft.replace(routes)
-            proxy.wait_until(lambda loads=loads: len(proxy.logs(LOADED)) > loads)
+        client, loaded = proxy.client(), "without"
+        for side in alternating(sides, 1 + ROUNDS):
+            if side != loaded:
+                loads, loaded = len(proxy.logs(LOADED)), side
+                draft.write_text(json.dumps({"kind": "List", "items": sides[side]}))
+                draft.replace(routes)
+                proxy.wait_until(lambda loads=loads: len(proxy.logs(LOADED)) > loads)
             answered, before = backend.answered, cpu_seconds(proxy)
             saturate(client, review, REVIEWS)
             samples[side].append(1e6 * (cpu_seconds(proxy) - before) / REVIEWS)

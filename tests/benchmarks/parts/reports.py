@@ -26,8 +26,7 @@ _WRITERS = 4
 
 def run(directory):
     """`scale` runs `health`, since it has the routes."""
-    yield without_routes(directory)
-    with Cluster(directory / "cluster") as cluster:
+    with Cluster(directory) as cluster:
         flooded, *quiet = tenants = cluster.add_tenants(["flooded", *numbered(2 * BYSTANDERS)])
         routes = [
             *(flooded.route(f"r{n}", validating=[_for_shard(n)]) for n in range(FLOODED_ROUTES)),
@@ -39,13 +38,6 @@ def run(directory):
             cluster.add_routes(routes)
             cluster.wait_for_routes(proxy, len(routes))
             yield from _events(cluster, quiet)
-
-
-def without_routes(directory):
-    """What a leader uses for all else: watches, discovery, the Lease and the canary."""
-    with Cluster(directory / "empty") as cluster, cluster.proxy() as proxy:
-        wait_until_idle(proxy, cluster.api_server)
-        return Row("No routes, so no health checks: the leader's use of a core", "%", _at_rest(proxy))
 
 
 def _at_rest(proxy):

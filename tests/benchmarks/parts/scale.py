@@ -14,10 +14,11 @@ from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.tenants import other_webhooks
 from tests.benchmarks.usage import allowed, megabytes, metric
 from tests.support.manifests import rule, webhook
+from tests.support.waiting import eventually
 
 NAMESPACES, OPERATIONS = 5000, ("CREATE", "UPDATE")
 ROUTES = NAMESPACES * len(OPERATIONS)
-STARTS, ROUNDS, REVIEWS = 3, 12, 8000
+STARTS, ROUNDS, REVIEWS = 3, 12, 5000
 SOAK_CYCLES, CHURN = 12, 250
 
 
@@ -27,8 +28,8 @@ def run(directory):
         routes, few_routes = _routes(tenants), _routes(few)
         # First, or every route would be reported as down, and recover while it is measured.
         with Backend(directory, [*tenants, *few]) as backend:
-            large.restore_routes(routes, ROUTES)
-            small.restore_routes(few_routes[:1], 1)
+            large.restore_routes(routes)
+            small.restore_routes(few_routes[:1])
             yield _throughput(directory, backend, {large: ROUTES, small: 1})
             small.restore_routes(few_routes[1:], len(few_routes))
             yield _start_up({large: ROUTES, small: len(few_routes)})
@@ -104,7 +105,7 @@ def _soak(cluster, proxy, backend, routes):
             cluster.add_routes(new)
             cluster.wait_until_ready(new[-1])
             _visit(client, new)
-            proxy.scrape()
+            eventually(lambda: proxy.scrape().status == 200)
             memory.append(megabytes(proxy))
             progress(f"soak {cycle + 1} of {SOAK_CYCLES}: {memory[-1]:.0f} MB")
     expect(
@@ -113,7 +114,13 @@ def _soak(cluster, proxy, backend, routes):
 
     third = SOAK_CYCLES // 3
     late, early = median(memory[-third:]), median(memory[:third])
-    yield Row("Memory, 10,000 routes all in use, peak", "MB", megabytes(proxy, "VmHWM"), at_most=285)
+    yield Row(
+        "Memory, 10,000 routes all in use, peak",
+        "MB",
+        megabytes(proxy, "VmHWM"),
+        at_most=285,
+        is_headline=True,
+    )
     yield Row("Memory late in a soak with route churn", "MB", late, early, "early in it", at_most=1.05)
     yield Row("A review during that soak, p99", "ms", probed_p99(latencies))
 

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from functools import partial
 
-from tests.benchmarks.cluster import Cluster, time_writes
+from tests.benchmarks.cluster import Cluster, take_turns
 from tests.benchmarks.results import Row, expect, progress, typical
 from tests.benchmarks.rules import RULES, as_policies, as_rego, as_webhook
 from tests.benchmarks.tenants import PODS
@@ -26,7 +26,14 @@ def run(directory):
             cluster.wait_until_ready(route)
             measure = f"Pod create under {name} in `validations`"
             with _opa(directory / native.namespace, cluster, native, rules):
-                yield Row(measure, "ms", *compare(rules, routed, native), "native OPA", at_most=0.9)
+                yield Row(
+                    measure,
+                    "ms",
+                    *compare(rules, routed, native),
+                    "native OPA",
+                    at_most=0.9,
+                    is_headline=True,
+                )
         # Last, because every write in the cluster is matched against them.
         (native,) = cluster.add_tenants(["policies"])
         cluster.apply(*as_policies(RULES, native.namespace))
@@ -57,7 +64,7 @@ def _compare(cluster, proxy, rules, *tenants):
     wait_until_idle(proxy, cluster.api_server)
     sides = {each.namespace: partial(cluster.time_a_write, each.namespace) for each in tenants}
     reviewed = allowed(proxy)
-    times = time_writes(sides, ROUNDS, WRITES)
+    times = take_turns(sides, ROUNDS, WRITES)
     expect("reviews by the proxy", allowed(proxy) - reviewed, (ROUNDS + 1) * WRITES)
     return map(typical, times.values())
 

@@ -1,12 +1,13 @@
 """Writes through one API server: a backend behind the proxy, and the same one registered natively."""
 
 import base64
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
-from tests.benchmarks.cluster import Cluster, time_writes
+from tests.benchmarks.cluster import Cluster, take_turns
 from tests.benchmarks.nginx import nginx
 from tests.benchmarks.results import Row, expect, p99, pooled, progress, typical
 from tests.benchmarks.tenants import ON_PODS, PODS
@@ -34,6 +35,7 @@ class Write(NamedTuple):
     labels: tuple = ()  # Those that the webhooks must add.
     is_selected: bool = True
     count: int = 200  # In a round.
+    is_headline: bool = False
 
 
 def _conditional(number, expression, *rules):
@@ -49,7 +51,7 @@ _LARGE_POD = partial(pods.pod, variables=75)
 _CONDITIONAL = [_conditional(number, each, PODS) for number, each in enumerate(CONDITIONS)]
 _ELSEWHERE = ON_PODS | {"objectSelector": {"matchLabels": pods.OTHER_LABELS}}
 WRITES = [
-    Write("Pod create, one validating webhook", "validating", [ON_PODS], pods.pod, 1.12),
+    Write("Pod create, one validating webhook", "validating", [ON_PODS], pods.pod, 1.12, is_headline=True),
     Write(
         "Pod create, three mutators",
         "mutating",
@@ -59,19 +61,29 @@ WRITES = [
         LABELS,
     ),
     Write("Pod of 75 variables, one match condition", "validating", _CONDITIONAL[:1], _LARGE_POD, 1.15),
-    Write("The same, five webhooks with a condition each", "validating", _CONDITIONAL, _LARGE_POD, 1.2),
-    Write("The same, not selected", "validating", [_ELSEWHERE], _LARGE_POD, 1.05, is_selected=False),
     Write(
-        "ConfigMap of 100 values of 5 KB, mutated",
+        "Pod of 75 variables, five webhooks with a condition each",
+        "validating",
+        _CONDITIONAL,
+        _LARGE_POD,
+        1.2,
+        is_headline=True,
+    ),
+    Write(
+        "Pod of 75 variables, not selected", "validating", [_ELSEWHERE], _LARGE_POD, 1.05, is_selected=False
+    ),
+    Write(
+        "ConfigMap of 500 KB, mutated",
         "mutating",
         [webhook("/label/first")],
         _large_config_map,
         1.1,
         LABELS[:1],
         count=40,
+        is_headline=True,
     ),
     Write(
-        "The same, with a match condition",
+        "ConfigMap of 500 KB, one match condition",
         "validating",
         [_conditional(0, "'file-7' in object.data && object.metadata.labels.app == 'orders'")],
         _large_config_map,
@@ -92,7 +104,8 @@ def run(directory):
             cluster.wait_for_routes(proxy, len(WRITES))
             for write, pair in both:
                 times = _compare(cluster, proxy, backend, write, pair)
-                yield Row(write.measure, "ms", *map(typical, times), "native", at_most=write.at_most)
+                row = Row(write.measure, "ms", *map(typical, times), "native", at_most=write.at_most)
+                yield replace(row, is_headline=write.is_headline)
                 if write.manifest is pods.pod:
                     yield Row(f"{write.measure}, p99", "ms", *map(p99, map(pooled, times)), "native")
         yield _through_nginx(cluster, directory)
@@ -111,7 +124,7 @@ def _through_nginx(cluster, directory):
         for tenant in pair:
             eventually(partial(cluster.refusal, tenant.namespace))
         sides = {each.namespace: partial(cluster.time_a_write, each.namespace) for each in pair}
-        times = time_writes(sides, ROUNDS, WRITES[0].count).values()
+        times = take_turns(sides, ROUNDS, WRITES[0].count).values()
     return Row(
         "Pod create, one webhook, with nginx in the proxy's place", "ms", *map(typical, times), "native"
     )
@@ -126,7 +139,7 @@ def _compare(cluster, proxy, backend, write, pair):
         t.namespace: partial(cluster.time_a_write, t.namespace, write.labels, write.manifest) for t in pair
     }
     answered, reviewed = backend.answered, allowed(proxy, write.type)
-    times = time_writes(sides, ROUNDS, write.count)
+    times = take_turns(sides, ROUNDS, write.count)
     reviews = (ROUNDS + 1) * write.count * write.is_selected
     expect("calls to the backend", backend.answered - answered, 2 * reviews * len(write.hooks))
     expect("reviews by the proxy", allowed(proxy, write.type) - reviewed, reviews)
