@@ -69,12 +69,6 @@ class _Review(Struct, rename="camel", gc=False):
     request: Request
 
 
-class _RawReview(Struct, rename="camel"):
-    kind: str
-    api_version: str
-    request: dict[str, Raw]
-
-
 class _Metadata(Struct):
     labels: Labels | None = None
 
@@ -119,9 +113,9 @@ class Review:
         return wire.with_fields(self.body, apiVersion=api_version)
 
     def with_object(self, patched: bytes) -> "Review":
-        review = wire.read(_RawReview, self.body)
-        review.request["object"] = Raw(patched)
-        return Review(wire.encode(review))
+        review = wire.fields(self.body)
+        request = wire.fields(review["request"]) | {"object": Raw(patched)}
+        return Review(wire.encode({**review, "request": request}))
 
 
 def envelope(start: bytes) -> Review | None:
