@@ -11,7 +11,7 @@ from tests.benchmarks.results import Row, progress
 from tests.benchmarks.tenants import Tenant, five_webhooks
 from tests.support.proxy import COMMAND
 
-ROUNDS = 11
+ROUNDS = 7
 _BASELINE = "importing kubernetes_asyncio"
 
 

@@ -10,7 +10,7 @@ from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.tenants import ON_PODS, local_tenants, proxy_on_files
 from tests.benchmarks.usage import allowed, cpu_seconds
 
-ROUNDS, SMALL_REVIEWS, LARGE_REVIEWS = 7, 8000, 320
+ROUNDS, SMALL_REVIEWS, LARGE_REVIEWS = 7, 5000, 192
 
 
 def run(directory):

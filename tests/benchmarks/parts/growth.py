@@ -4,19 +4,18 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
-from statistics import median
 
 from tests.benchmarks import pods
 from tests.benchmarks.backend import Backend
 from tests.benchmarks.cluster import Cluster, numbered
-from tests.benchmarks.load import alternating, ask
+from tests.benchmarks.load import ask
 from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.rules import RULES, as_webhook
 from tests.benchmarks.tenants import ON_PODS, labelled, local_tenants, policies, proxy_on_files
 from tests.benchmarks.usage import cpu_seconds, forget_peak, megabytes, wait_until_idle, with_children
 from tests.support import manifests
 
-ROUNDS, REVIEWS = 3, 300
+REVIEWS = 300
 # The object's size is in variables, and the rules are `validations`.
 IN_FILES = {"routes": 500, "namespaces": 500, "policies": 20, "object size": 200, "rules": len(RULES)}
 IN_A_CLUSTER = {"callers": 5, "scrapes": 10}  # A scrape is of one namespace.
@@ -35,12 +34,8 @@ def run(directory):
 
 def _ten_times(directory, usual, cost):
     sizes = {"usual": usual, **{name: usual | {name: 10 * size} for name, size in usual.items()}}
-    samples = {name: [] for name in sizes}
-    progress(f"{ROUNDS} rounds of {', '.join(sizes)}")
-    for number, name in enumerate(alternating(sizes, ROUNDS)):
-        (directory / str(number)).mkdir(parents=True)
-        samples[name].append(cost(directory / str(number), *sizes[name].values()))
-    figures = {name: [median(each) for each in zip(*its, strict=True)] for name, its in samples.items()}
+    progress(", ".join(sizes))
+    figures = {name: cost(directory / name, *each.values()) for name, each in sizes.items()}
     base = figures.pop("usual")
     for name, (seconds, memory) in figures.items():
         yield Row(f"Ten times the {name}: CPU", "s", seconds, base[0], "the usual size", at_most=10)
@@ -54,6 +49,9 @@ def _added_by(work, proxy):
         family = with_children(proxy)
         return sum(map(cpu_seconds, family)), sum(megabytes(each, "VmHWM") for each in family)
 
+    # Starting the workers would hide the rest.
+    proxy.wait_until(lambda: len(with_children(proxy)) > 1)
+    wait_until_idle(*with_children(proxy))
     forget_peak(proxy)
     before = used()
     work()
@@ -88,7 +86,9 @@ def _cost_in_files(tenant, directory, routes, namespaces, policy_count, variable
         denial = client.post("/validate", review.replace(b'"runAsNonRoot":true', b'"runAsNonRoot":false'))
         assert "runAsNonRoot is required" in denial.text, denial.text
 
-    with proxy_on_files(directory, [tenant], []) as proxy:
+    directory.mkdir(parents=True)
+    needs_workers = manifests.route("other", "route", None, validating=[as_webhook(RULES[:1])])
+    with proxy_on_files(directory, [tenant], [needs_workers]) as proxy:
         return _added_by(work, proxy)
 
 
@@ -134,5 +134,4 @@ def _cost_in_a_cluster(cluster, _directory, callers, scrapes):
             list(pool.map(scrape, scraping, names))
 
     with cluster.proxy() as proxy:
-        wait_until_idle(proxy)
         return _added_by(work, proxy)

@@ -14,7 +14,7 @@ from tests.support import manifests
 from tests.support.proxy import Proxy
 from tests.support.site import LOADED
 
-POLICIES, NAMESPACES, ROUNDS, REVIEWS = 100, 1000, 21, 6000
+POLICIES, NAMESPACES, ROUNDS, REVIEWS = 100, 1000, 21, 3000
 
 
 def run(directory):

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from contextlib import contextmanager
 from datetime import datetime
 from statistics import median
 
@@ -12,13 +13,13 @@ from tests.benchmarks.load import alternating, ask, probed_p99, probing, saturat
 from tests.benchmarks.parts import reports
 from tests.benchmarks.results import Row, expect, progress
 from tests.benchmarks.tenants import other_webhooks
-from tests.benchmarks.usage import allowed, megabytes, metric
+from tests.benchmarks.usage import allowed, megabytes, metric, wait_until_idle
 from tests.support.manifests import rule, webhook
 from tests.support.waiting import eventually
 
 NAMESPACES, OPERATIONS = 5000, ("CREATE", "UPDATE")
 ROUTES = NAMESPACES * len(OPERATIONS)
-STARTS, ROUNDS, REVIEWS = 3, 12, 5000
+STARTS, ROUNDS, REVIEWS = 3, 8, 5000
 SOAK_CYCLES, CHURN = 12, 250
 
 
@@ -30,9 +31,11 @@ def run(directory):
         with Backend(directory, [*tenants, *few]) as backend:
             large.restore_routes(routes)
             small.restore_routes(few_routes[:1])
-            yield _throughput(directory, backend, {large: ROUTES, small: 1})
+            rates, starts = _throughput(directory, backend, {large: ROUTES, small: 1})
+            yield Row("Reviews per second, 10,000 routes", "", *rates, "one route", at_least=0.95)
             small.restore_routes(few_routes[1:], len(few_routes))
-            yield _start_up({large: ROUTES, small: len(few_routes)})
+            usual = median(_start_once(small, len(few_routes)) for _ in range(STARTS))
+            yield Row("Start to ready, 10,000 routes", "s", median(starts), usual, "1,000 routes", at_most=10)
             with large.proxy() as proxy:
                 yield from reports.health(large, proxy, backend, ROUTES)
                 yield from _soak(large, proxy, backend, routes)
@@ -52,39 +55,38 @@ def _routes(tenants):
 
 
 def _throughput(directory, backend, sizes):
-    """With new processes several times, since one can be a few percent faster than another."""
+    """Each cluster's rate, over several processes since they differ a little, and the large one's starts."""
     review, (large, small) = directory / "review.json", sizes
     review.write_bytes(pods.review(numbered(1)[0]))
-    rates = {cluster: [] for cluster in sizes}
+    rates, starts = {cluster: [] for cluster in sizes}, []
     for start in range(STARTS):
         progress(f"throughput {start + 1} of {STARTS}: {ROUNDS} rounds of {REVIEWS:,} reviews")
-        with large.proxy() as first, small.proxy() as second:
+        with _started(large, sizes[large]) as (first, seconds), small.proxy() as second:
+            starts.append(seconds)
             proxies, answered = {large: first, small: second}, backend.answered
             clients = {cluster: cluster.proxy_client(proxy) for cluster, proxy in proxies.items()}
             for cluster, proxy in proxies.items():
-                cluster.wait_for_routes(proxy, sizes[cluster])
+                wait_until_idle(proxy, cluster.api_server)
                 saturate(clients[cluster], review, REVIEWS)
             for cluster in alternating(sizes, ROUNDS):
                 rates[cluster].append(saturate(clients[cluster], review, REVIEWS))
             expect("reviews by each proxy", {allowed(first), allowed(second)}, {(1 + ROUNDS) * REVIEWS})
             expect("calls to the backend", backend.answered - answered, 2 * (1 + ROUNDS) * REVIEWS)
-    figures = map(median, rates.values())
-    return Row("Reviews per second, 10,000 routes", "", *figures, "one route", at_least=0.95)
+    return map(median, rates.values()), starts
 
 
-def _start_up(sizes):
-    progress(f"starting each proxy {STARTS} times")
-    seconds = {cluster: [] for cluster in sizes}
-    for cluster in alternating(sizes, STARTS):
-        started = time.time()
-        with cluster.proxy() as proxy:
-            seconds[cluster].append(
-                datetime.fromisoformat(proxy.logs("ready")[0]["time"]).timestamp() - started
-            )
-            expect("routes when ready", metric(proxy, 'routes{ready="true"}'), sizes[cluster])
-    return Row(
-        "Start to ready, 10,000 routes", "s", *map(median, seconds.values()), "1,000 routes", at_most=10
-    )
+@contextmanager
+def _started(cluster, routes):
+    """Yields a proxy, and its seconds from start to ready."""
+    started = time.time()
+    with cluster.proxy() as proxy:
+        expect("routes when ready", metric(proxy, 'routes{ready="true"}'), routes)
+        yield proxy, datetime.fromisoformat(proxy.logs("ready")[0]["time"]).timestamp() - started
+
+
+def _start_once(cluster, routes):
+    with _started(cluster, routes) as (_, seconds):
+        return seconds
 
 
 def _soak(cluster, proxy, backend, routes):

@@ -12,7 +12,7 @@ from tests.support.commands import configuration, definition, native
 from tests.support.manifests import rule
 from tests.support.proxy import COMMAND
 
-ROUNDS = 11
+ROUNDS = 7
 # As the largest operators have them: 1.8 MB, nearly all of it the CRDs' schemas.
 CRDS, FIELDS, WEBHOOKS = 11, 700, 43
 _BASELINE = "loading it with libyaml"

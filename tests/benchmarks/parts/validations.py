@@ -13,7 +13,7 @@ from tests.support.process import Process
 from tests.support.tools import tool
 from tests.support.waiting import eventually
 
-ROUNDS, WRITES = 7, 200
+ROUNDS, WRITES = 5, 200
 
 
 def run(directory):

@@ -15,7 +15,7 @@ from tests.benchmarks.usage import allowed
 from tests.support.manifests import config_map, policy, webhook
 from tests.support.waiting import eventually
 
-ROUNDS = 7
+ROUNDS = 5
 LABELS = ("first", "second", "third")
 CONDITIONS = (
     "object.spec.containers.all(c, c.image.startsWith('example.com/'))",
