@@ -1,4 +1,4 @@
-# All but test-image and smoke need only make and Python 3.11 to 3.15. See docs/internals/development.md.
+# All but test-node need only make and Python 3.11 to 3.15. See docs/internals/development.md.
 
 PYTHON ?= python3
 VENV := .venv
@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint .ci/constraints.txt
 VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' proxy/__init__.py)
 
-.PHONY: demo quick test test-image lint faults mixes sandbox bench generate smoke check-tag dist
+.PHONY: demo quick test test-node lint faults mixes sandbox bench generate check-tag dist
 
 demo: $(VENV)/installed
 	$(BIN)/webhook-proxy demo
@@ -18,8 +18,8 @@ quick: lint
 test: lint
 	$(BIN)/python -m pytest --numprocesses=3 --dist=loadfile $(ARGS)
 
-test-image: $(VENV)/installed-dev
-	$(BIN)/python -m pytest -s tests/image $(ARGS)
+test-node: $(VENV)/installed-dev
+	$(BIN)/python -m tests.node $(ARGS)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .
@@ -42,9 +42,6 @@ bench: $(VENV)/installed-dev
 
 generate: $(VENV)/installed-dev
 	$(BIN)/python -m tests.scripts.generate
-
-smoke: $(VENV)/installed-dev
-	$(BIN)/python -u -m tests.scripts.smoke $(CONTEXT) $(IMAGE)
 
 check-tag:
 	@test "$$TAG" = v$(VERSION) || { echo "The tag is '$$TAG', but proxy/__init__.py makes it v$(VERSION)." >&2; exit 1; }

@@ -6,9 +6,11 @@ WORKDIR /src
 COPY pyproject.toml README.md .ci/constraints.txt ./
 COPY proxy proxy
 # The dependencies are held to the versions that the tests ran with. The installer does not go into the image.
+# Bytecode must not depend on the files' times: some builders round those, and each start would compile anew.
 RUN python -m venv /opt/webhook-proxy \
- && /opt/webhook-proxy/bin/pip install --no-cache-dir --constraint constraints.txt '.[otel]' \
- && /opt/webhook-proxy/bin/pip uninstall --yes setuptools pip
+ && /opt/webhook-proxy/bin/pip install --no-cache-dir --no-compile --constraint constraints.txt '.[otel]' \
+ && /opt/webhook-proxy/bin/pip uninstall --yes setuptools pip \
+ && python -m compileall -q -f --invalidation-mode=unchecked-hash /opt/webhook-proxy/lib
 
 FROM ${BASE}
 COPY --from=build /opt/webhook-proxy /opt/webhook-proxy

@@ -23,14 +23,4 @@ jobs:
         python-version: "3.11"
         cache: pip
         cache-dependency-path: .ci/constraints.txt
-    - run: make test-image ENGINE=docker
-    - uses: helm/kind-action@v1
-      with:
-        cluster_name: smoke
-    - run: kind load docker-image webhook-proxy:test --name smoke
-    - run: make smoke CONTEXT=kind-smoke IMAGE=webhook-proxy:test
-    - name: Show what went wrong
-      if: failure()
-      run: |
-        kubectl get pods,webhookroutes,events --all-namespaces
-        kubectl --namespace webhook-proxy logs --selector app.kubernetes.io/name=webhook-proxy --tail 200 --prefix
+    - run: make test-node ENGINE=docker

@@ -26,7 +26,6 @@ _PACKAGES = {
     "helm3": ("helm-3", ["kubernetes-helm 3.*"]),
     "kind": ("kind", ["kubernetes-kind"]),
     "kustomize": ("kustomize", ["kustomize"]),
-    "bwrap": ("bubblewrap", ["bubblewrap"]),
     "lua": ("lua", ["lua"]),
     "syft": ("syft", ["syft"]),
     "python3.11": ("python-3.11", ["python 3.11.*"]),
