@@ -48,7 +48,7 @@ from proxy.validation.rights import Right, TooManyRightsError, owner_rights, rig
 
 _MAX_LISTED = 64  # Problems or missing rights in one message.
 # An admitted route is stored, and reaches the table, within this time. Until then it counts as if it had.
-_IN_TRANSIT_SECONDS = 1
+_IN_TRANSIT_SECONDS = 5
 
 
 class _Submitted(Object):
