@@ -141,6 +141,12 @@ def test_a_wildcard_grants_no_verb_that_a_resource_lacks():
     assert not granted & {"get /bindings", "get /pods/binding", "get /serviceaccounts/token"}
 
 
+def test_a_wildcard_covers_a_custom_resource_that_only_another_role_shows():
+    other = role(may("get", "stores", "shop.example"), may("get", "*", "other.example"), name="store")
+    granted = rights_in(Split(workload(), role(may("patch", "*", "*")), binding(), other).admin)
+    assert {each for each in granted if ".example" in each} == {"patch shop.example/stores"}
+
+
 def test_an_aggregating_role_loses_its_own_rules_and_says_whose_it_has():
     member = role(may("get", "pods"), name="member")
     member["metadata"]["labels"] = {"a": "b"}

@@ -57,8 +57,11 @@ class Permission(NamedTuple):
 class Confined:
     """One role's rules, reduced to what has a place in one namespace, and notes on what changed."""
 
-    def __init__(self, rules: Iterable[PolicyRule], discovery: Discovery) -> None:
-        self._discovery = discovery
+    def __init__(
+        self, rules: Iterable[PolicyRule], discovery: Discovery, named: set[tuple[str, str]]
+    ) -> None:
+        """A wildcard covers what `discovery` knows, and the groups and resources in `named`."""
+        self._discovery, self._named = discovery, named
         self._changes: defaultdict[str, set[str]] = defaultdict(set)
         self.kept: set[Permission] = set()
         self.lost: set[Permission] = set()  # Those on cluster-scoped resources.
@@ -99,6 +102,8 @@ class Confined:
             for subresource in ("", _FINALIZERS, *each.subresources):
                 if pattern == ANY or subresource == wanted:
                     yield each.group, f"{each.resource}/{subresource}".removesuffix("/")
+        if group == pattern == ANY:
+            yield from self._named
 
     def _objection(self, permission: Permission) -> str | None:
         group, target, verb, _ = permission
@@ -119,6 +124,12 @@ class Confined:
         if is_custom(group) or any(subresource in ("", _FINALIZERS, *each.subresources) for each in served):
             return None
         return _NOT_SERVED
+
+
+def custom_resources_in(rules: Iterable[PolicyRule]) -> set[tuple[str, str]]:
+    """Of a CRD that an operator creates as it runs, its stream shows nothing else."""
+    named = ((g, r) for rule in rules for g in rule.api_groups or () for r in rule.resources or ())
+    return {(g, r) for g, r in named if g != ANY and ANY not in r and is_custom(g)}
 
 
 def _verbs_of(target: str) -> tuple[str, ...]:

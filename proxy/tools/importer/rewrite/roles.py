@@ -23,7 +23,13 @@ from proxy.routing.selectors import selects, terms_of
 from proxy.tools.importer.admin import admin_may
 from proxy.tools.importer.notes import Level, Note, listing
 from proxy.tools.importer.rewrite.admin_file import AddedRole, Subject
-from proxy.tools.importer.rewrite.permissions import Access, Confined, PolicyRule, as_rules
+from proxy.tools.importer.rewrite.permissions import (
+    Access,
+    Confined,
+    PolicyRule,
+    as_rules,
+    custom_resources_in,
+)
 from proxy.tools.importer.rewrite.relocation import Relocation
 from proxy.tools.importer.routes import RBAC, binding_manifest, role_manifest
 
@@ -84,12 +90,16 @@ class Roles:
             documents, key=lambda each: ("Cluster" in each.kind, each.namespace != move.destination)
         )
         self._roles = [each for each in documents if each.kind.endswith("Role")]
-        self._splits = [_Split(each, Confined(self._rules(each), discovery)) for each in self._roles]
         self._discovery = discovery
+        self._named = custom_resources_in(e for role in self._roles for e in typed(role, _Role).rules or ())
+        self._splits = [self._split(each) for each in self._roles]
         for binding in (each for each in documents if each.kind.endswith("Binding")):
             self._bind(binding)
         for split in self._splits:
             self._divide(split)
+
+    def _split(self, role: Document) -> _Split:
+        return _Split(role, Confined(self._rules(role), self._discovery, self._named))
 
     def _rules(self, role: Document) -> list[PolicyRule]:
         """A role's rules, and those of the stream's ClusterRoles that it aggregates, at any depth."""
@@ -153,7 +163,7 @@ class Roles:
         ]
         if not found and (role.kind, role.name) == ("ClusterRole", "cluster-admin"):
             built_in = Document(binding.file, binding.position, _CLUSTER_ADMIN)
-            self._splits.append(_Split(built_in, Confined(self._rules(built_in), self._discovery)))
+            self._splits.append(self._split(built_in))
             return self._splits[-1]
         return min(found, key=lambda each: each.document.is_helm_hook != binding.is_helm_hook, default=None)
 
