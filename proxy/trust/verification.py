@@ -21,6 +21,7 @@ from itertools import count
 from typing import TypeVar
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from cryptography.hazmat.primitives.serialization import Encoding
@@ -106,12 +107,27 @@ def _verify(
     _bound_name_constraints([leaf, *intermediates], [*usable_roots, *intermediates])
     causes = []
     if usable_roots:
+        if _nameless_ca_signed(leaf, usable_roots):
+            return
         error = _search(leaf, intermediates, usable_roots, hostname, now)
         if error is None or _openssl_trusts(leaf, intermediates, usable_roots, now):
             return
         causes = [cause for words, cause in _CAUSES.items() if words in error]
     causes += (f"a CA of its chain {problem}" for problem in (between | roots).values() if problem)
     raise ChainError(causes[0] if causes else "no trusted CA signed it")
+
+
+def _nameless_ca_signed(leaf: Certificate, roots: _CAs) -> bool:
+    """Go takes a CA whose name is empty, as Pepr's is, and neither library does.
+
+    For a leaf that a trusted CA signed itself, with no name constraints, only the signature is left to check.
+    """
+    nameless = [ca for ca in roots if not ca.subject and _extension(ca, x509.NameConstraints) is None]
+    for ca in nameless[:MAX_SIGNATURE_CHECKS]:
+        with suppress(InvalidSignature, ValueError, TypeError):
+            leaf.verify_directly_issued_by(ca)
+            return True
+    return False
 
 
 def _search(leaf: Certificate, intermediates: _CAs, roots: _CAs, hostname: str, now: datetime) -> str | None:

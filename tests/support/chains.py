@@ -212,6 +212,7 @@ TRUSTED = {
     "a self-signed leaf": lambda host: trusted_directly(issue(host, cn="leaf")),
     "a self-signed leaf with no subject": lambda host: trusted_directly(issue(host)),
     "an empty subject": signed,
+    "a CA with an empty subject": lambda host: signed(host, issue(by=issue(cn="ca"))),
     "no common name": lambda host: signed(host, issue(organization="ca"), organization="leaf"),
     "a CA with serial 0": lambda host: signed(host, issue(cn="ca", serial=0), cn="leaf"),
     "a signed leaf, trusted directly": lambda host: trusted_directly(issue(host, issue(cn="ca"), cn="leaf")),
@@ -269,6 +270,10 @@ _NO_ISSUER, _OTHER_NAME, _CONSTRAINED = "no trusted CA signed it", "does not nam
 UNTRUSTED = {
     "another CA of the same name": (
         lambda host: Identity(issue(cn="ca").pem, signed(host, cn="leaf").pair),
+        _NO_ISSUER,
+    ),
+    "another CA with an empty subject": (
+        lambda host: Identity(issue().pem, signed(host, issue()).pair),
         _NO_ISSUER,
     ),
     "a forged root sent along": (_with_its_own_root, _NO_ISSUER),
