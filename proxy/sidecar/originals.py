@@ -8,8 +8,8 @@ The operator sees three layers:
    first layer and keeps the second, much as `kubectl apply` does with a native object.
 3. The route's `caBundle`, which is kept only there.
 
-Whoever else changes the route's webhooks, as an upgrade can, may have undone the operator's changes. Those
-are then no longer shown, so that the operator notices and makes them again.
+Whoever else changes the route's webhooks or Service, as an upgrade can, may have undone the operator's
+changes. Those are then no longer shown, so that the operator notices and makes them again.
 """
 
 import copy
@@ -161,7 +161,9 @@ def _webhooks_digest(kind: Kind, route: Object) -> str:
     """The same before and after the API server adds its defaults. `enforcement` is the tenant's to change."""
     model = MutatingWebhook if kind.list == "mutating" else ValidatingWebhook
     webhooks = map(model.model_validate, () if kind == CRD else route["spec"].get(kind.list, ()))
-    return digest([each.model_dump(exclude_defaults=True, exclude={"enforcement"}) for each in webhooks])
+    fields = [each.model_dump(exclude_defaults=True, exclude={"enforcement"}) for each in webhooks]
+    service = route["spec"].get("backend", {}).get("service", {})
+    return digest([fields, service.get("name"), service.get("port", 443)])
 
 
 def _status(definition: Object) -> Object:

@@ -248,6 +248,17 @@ def test_rules_that_it_fills_in_reach_the_route_if_the_guard_agrees(shop):
     ]
 
 
+def test_rules_that_it_filled_in_keep_their_service_or_are_seen_to_be_undone(shop):
+    filled = {"webhooks": [{"name": "later.shop.example", "rules": [rule("secrets")]}]}
+    shop.api.patch(f"{MUTATING}/shop", filled, STRATEGIC).ok()
+    shop.apply()
+    assert shop.route("mutating-shop")["backend"]["service"]["name"] == "backend"
+    assert "rules" in shop.api.get(f"{MUTATING}/shop").ok()["webhooks"][0]
+    moved = {"spec": {"backend": {"service": {"name": "other"}}}}
+    shop.tenant.api.patch(f"{shop.tenant.routes}/mutating-shop", moved).ok()
+    assert "rules" not in shop.api.get(f"{MUTATING}/shop").ok()["webhooks"][0]
+
+
 def test_the_tenants_edits_stay_and_the_operator_sees_when_its_own_are_undone(shop):
     def edit(field, value):
         patch = [{"op": "add", "path": f"/spec/validating/0/{field}", "value": value}]

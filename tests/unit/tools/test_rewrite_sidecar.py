@@ -2,9 +2,20 @@
 
 import pytest
 
-from tests.support.commands import configuration, native
+from tests.support.commands import configuration, definition, native
 from tests.support.manifests import rule
-from tests.support.streams import HOME, Split, binding, manifest, may, pod_of, role, served, workload
+from tests.support.streams import (
+    HOME,
+    Split,
+    binding,
+    manifest,
+    may,
+    pod_of,
+    rights_in,
+    role,
+    served,
+    workload,
+)
 
 FLAGS = ("--sidecar", "proxy:1")
 ADMISSION = "admissionregistration.k8s.io"
@@ -124,6 +135,13 @@ def test_a_webhook_with_no_rules_is_called_dropped_only_if_the_operator_cannot_f
     split = Split(*stream, *PATCHES, flags=FLAGS)
     assert "it has no rules" not in split.notes("dropped")
     assert '"b.example" of hooks: it has no rules yet' in split.notes("info")
+
+
+def test_it_has_the_rights_to_fill_in_rules_on_its_own_resources_and_their_status():
+    crd = definition("carts.shop.example", subresources=["status"])
+    split = Split(crd, configuration(native() | {"rules": []}), *PATCHES, workload(), flags=FLAGS)
+    granted = [each for each in split.admin if each["metadata"]["name"].endswith("sidecar:shop:granted")]
+    assert {"create shop.example/carts", "create shop.example/carts/status"} <= rights_in(granted)
 
 
 def test_its_routes_and_roles_keep_the_labels_that_tools_select_by():

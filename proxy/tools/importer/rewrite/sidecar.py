@@ -204,9 +204,9 @@ class Sidecars:
             is_unfinished = not all(each and all(webhook.get("rules") for webhook in each) for each in lists)
             if kind != CRD and ("create" in verbs or is_unfinished):
                 for own in (each for each in served_by(originals) if each.namespaced):
-                    yield from (
-                        Permission(own.group, own.resource, v) for v in ("get", "create", "update", "delete")
-                    )
+                    targets = [own.resource, *(f"{own.resource}/{each}" for each in own.subresources)]
+                    for verb in ("get", "create", "update", "delete"):
+                        yield from (Permission(own.group, each, verb) for each in targets)
 
     def added_to(self, objects: list[Document]) -> list[Document]:
         workloads = (Workload(each) if is_workload(each) else None for each in objects)
@@ -322,7 +322,11 @@ def _empty_lists(access: Access) -> list[str]:
 def _empty_route(document: Document, namespace: str) -> dict[str, Any]:
     """For a configuration that the operator fills in as it runs."""
     metadata = {"namespace": namespace, **inherited([Native(document, "", "", ClientConfig()).metadata])}
-    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": empty_spec()}
+    spec = empty_spec()
+    # Applying the stream again sets the Service again, so it must be the one that the operator will use.
+    if service := next(filter(None, (each.client.service for each in webhooks.find([document], []))), None):
+        spec["backend"]["service"] = {"name": service.name, "port": service.port or 443}
+    return {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": metadata, "spec": spec}
 
 
 def _original(document: Document, route: dict[str, Any]) -> str:
