@@ -1,11 +1,13 @@
 """What the sidecar forwards, for a ServiceAccount that has a Role in one namespace."""
 
 import hashlib
+import re
 import socket
 import ssl
 import threading
 from base64 import b64encode
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,7 @@ from tests.support.waiting import eventually
 
 RBAC = "rbac.authorization.k8s.io"
 PROTOBUF = "application/vnd.kubernetes.protobuf"
+LOG_BYTES = 64 * 2**20
 
 
 class Home:
@@ -115,7 +118,7 @@ def test_the_deployment_controllers_reconcile_one_namespace_as_its_leader(home):
 
 @pytest.fixture(scope="module")
 def echoing_pod(home):
-    """A Pod on a node whose kubelet accepts one upgrade after another, and sends back what it receives."""
+    """A Pod on a node whose kubelet has a long log, and after an upgrade sends back what it receives."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(home.plane.directory / "tls.crt", home.plane.directory / "tls.key")
     listener = socket.create_server(("127.0.0.1", 0))
@@ -127,7 +130,10 @@ def echoing_pod(home):
             except OSError:
                 return
             with context.wrap_socket(accepted, server_side=True) as connection:
-                connection.recv(65536)
+                if b"/containerLogs/" in connection.recv(65536):
+                    connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n" % LOG_BYTES)
+                    connection.sendall(bytes(LOG_BYTES))
+                    continue
                 connection.sendall(b"HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\n\r\nhello")
                 while data := connection.recv(65536):
                     connection.sendall(data)
@@ -170,6 +176,16 @@ def test_an_upgraded_connection_carries_bytes_both_ways(home, echoing_pod, metho
         for number in range(20):
             connection.sendall(data := hashlib.shake_128(bytes([number])).digest(50_000))
             assert stream.read(len(data)) == data
+
+
+def test_its_memory_does_not_grow_with_an_answer(home, echoing_pod):
+    def peak():
+        status = Path(f"/proc/{home.sidecar.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024
+
+    before = peak()
+    assert len(home.api.get(f"{echoing_pod}/log").body) == LOG_BYTES
+    assert peak() - before < LOG_BYTES / 4
 
 
 def test_a_refused_upgrade_is_the_api_servers_answer(home):
