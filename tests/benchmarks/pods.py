@@ -40,7 +40,7 @@ def pod(name, variables=8):
     }
 
 
-def review(namespace, operation="CREATE", variables=8, name="orders-7d9c5b6f4-x2k8p"):
+def review(namespace, operation="CREATE", variables=8, name="orders-7d9c5b6f4-x2k8p", user=_USER):
     """About 4 KB with the defaults."""
     stored = pod(name, variables)
     owned = {"f:metadata": _managed(stored["metadata"]), "f:spec": _managed(stored["spec"])}
@@ -61,7 +61,7 @@ def review(namespace, operation="CREATE", variables=8, name="orders-7d9c5b6f4-x2
         "name": name,
         "namespace": namespace,
         "operation": operation,
-        "userInfo": {"username": _USER, "groups": ["system:serviceaccounts", "system:authenticated"]},
+        "userInfo": {"username": user, "groups": ["system:serviceaccounts", "system:authenticated"]},
         "object": stored,
         "oldObject": None if operation == "CREATE" else stored,
         "dryRun": False,

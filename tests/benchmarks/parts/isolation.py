@@ -30,9 +30,9 @@ def run(directory):
         _with_condition(_SLOW),
     ]
     routes = [tenant.route(validating=[hook]) for tenant, hook in zip(tenants, hooks, strict=True)]
-    # By default the proxy would refuse about half of those calls, which is the easier case.
-    flag = f"--max-calls={HUNG_CALLS}"
-    with Backend(directory, tenants) as backend, proxy_on_files(directory, tenants, routes, flag) as proxy:
+    # By default the proxy would hold many of those calls back, which is the easier case.
+    flags = (f"--max-calls={HUNG_CALLS}", "--max-patch-share=1")
+    with Backend(directory, tenants) as backend, proxy_on_files(directory, tenants, routes, *flags) as proxy:
         _probe(proxy, backend, "plain", "conditional")
         yield from _hung_calls(directory, proxy, backend)
         yield from _slow_condition(directory, proxy, backend)
@@ -44,6 +44,7 @@ def _with_condition(expression):
 
 def _hung_calls(directory, proxy, backend):
     quiet, arriving, held, memory = [], [], [], []
+    review = pods.review("hung", user="ada")  # A controller's write would get 429 in place of waiting.
     for number in range(ROUNDS):
         progress(f"{HUNG_CALLS:,} hung calls, round {number + 1} of {ROUNDS}")
         wait_until_idle(proxy)
@@ -51,7 +52,7 @@ def _hung_calls(directory, proxy, backend):
         with ExitStack() as stack:
             with probing(proxy.client(), pods.review("plain")) as samples:
                 options = (f"--clients={HUNG_CALLS}", f"--requests={HUNG_CALLS}")
-                stack.enter_context(_sending(directory, proxy, pods.review("hung"), *options))
+                stack.enter_context(_sending(directory, proxy, review, *options))
                 eventually(lambda: backend.hanging == HUNG_CALLS)
             arriving.append(samples)
             held += _probe(proxy, backend, "plain")
