@@ -202,7 +202,8 @@ def split_selector(written: Any) -> tuple[Selector, Selector]:
 def require_selected(terms: Selector, namespace: str, labels: Mapping[str, str]) -> None:
     if unmet := tuple(term for term in terms if not term.holds({**labels, NAME_LABEL: namespace})):
         raise NotImportableError(
-            f"its namespaceSelector needs {spelled(unmet)}, which --namespace-labels does not meet"
+            f"its namespaceSelector needs {spelled(unmet)}, which the namespace's labels do not meet "
+            "(import takes them from --namespace-labels)"
         )
 
 
