@@ -56,8 +56,13 @@ def test_reading_deep_json_uses_up_only_its_own_namespace_which_is_then_not_read
     body = body.replace(b'"HERE"', b"[" * 10_000 + b"]" * 10_000)
     refusal = eventually(lambda: team.site.ask("/validate?timeout=2s", body).get("status"))
     assert (refusal["code"], "--max-patch-share" in refusal["message"]) == (429, True)
-    # Read, it would be a 400.
-    assert "--max-patch-share" in failure_in(team.site.ask("/validate?timeout=100ms", body[:-1]), 429)
+
+    def unread():
+        """Read, it would be a 400. The write above may have waited most of the debt off, so add to it."""
+        team.site.ask("/validate?timeout=2s", body)
+        return failure_in(team.site.ask("/validate?timeout=100ms", body[:-1]), 429)
+
+    assert "--max-patch-share" in eventually(unread)
     assert_served(neighbour)
 
 
