@@ -205,7 +205,8 @@ def test_only_the_pods_behind_an_aggregated_api_are_served_of_their_namespace(it
 
 def test_a_pod_that_imitates_the_canary_proves_nothing(it):
     pod, address = it.pod(it.tenant), new_address()
-    imitation = review(PROXY, canary.route(), name=canary.ROUTE, dryRun=True)
+    routes = {"group": "webhookproxy.dev", "resource": "webhookroutes"}
+    imitation = review(PROXY, canary.route(), name=canary.ROUTE, dryRun=True, **routes)
     answer = it.client(address).post("/guard", imitation)  # While it has no reported address.
     assert canary.REPLY in answer.ok()["response"]["warnings"]
     it.report(pod, address)
