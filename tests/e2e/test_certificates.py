@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from proxy.certs import pki
+from proxy.certs.self_issued import CA_LIFETIME, LEAF_LIFETIME, RENEW_AT
 from proxy.certs.tls import client_context
 from tests.support.certificates import identity
 from tests.support.installation import GUARD, LEASE, SECRET, SECRETS, VALIDATING
@@ -99,9 +100,10 @@ def test_a_renewal_fails_no_write(plane, start, tenant, renewed):
     replicas = [start(), start()]
     with Traffic(tenant) as traffic:
         now = datetime.now(UTC)
-        soon_due = (now - 2 * YEAR + timedelta(seconds=12) + pki.CLOCK_SKEW / 3, 3 * YEAR)
+        lifetime = {"leaf": LEAF_LIFETIME, "ca": CA_LIFETIME}[renewed]
+        soon_due = (now - lifetime * RENEW_AT + timedelta(seconds=12), lifetime)
         ca = pki.issue_ca("ageing", *(soon_due if renewed == "ca" else (now, 9 * YEAR)))
-        leaf = pki.issue_leaf(ca, [HOST], *(soon_due if renewed == "leaf" else (now, YEAR / 2)))
+        leaf = pki.issue_leaf(ca, [HOST], *(soon_due if renewed == "leaf" else (now, LEAF_LIFETIME / 2)))
         store(plane, ca, leaf)
         eventually(lambda: stored(plane, "tls.crt") != leaf.certificate)
         assert (stored(plane, "ca.crt") != ca.certificate) == (renewed == "ca")
