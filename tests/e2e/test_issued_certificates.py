@@ -2,7 +2,7 @@
 
 import base64
 
-from proxy.certs import pki, tls
+from proxy.certs import pki
 from proxy.trust import backend_secret
 from tests.support.backend import patch
 from tests.support.certificates import identity
@@ -202,9 +202,9 @@ def test_renewal_under_traffic_fails_no_write_on_any_replica(plane):
         served = tenant.api.post(tenant.path("secrets"), issued_earlier(tenant.namespace, days=100)).ok()
         restart_with(tenant.backend, served)
         with Traffic(tenant, backend=ISSUED) as traffic:
-            cas = tls.split(identity_in(served).ca)
             days = (backend_secret.LIFETIME - backend_secret.RENEW_BEFORE).days
-            due = issued_earlier(tenant.namespace, days, cas)
+            due = issued_earlier(tenant.namespace, days)
+            due["data"]["ca.crt"] = base64.b64encode(identity_in(due).ca + identity_in(served).ca).decode()
             tenant.api.patch(path_of(tenant), due, MERGE).ok()
             renewed = secret_of(tenant, other_than=due)
             traffic.keeps_flowing()  # The backend has yet to load it.

@@ -3,7 +3,7 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -165,7 +165,8 @@ def test_many_mutators_that_do_not_match_refuse_no_write(plane):
 def test_a_writers_own_deadline_skips_no_webhook(plane, type_):
     def stored(tenant):
         def hurried(timeout, seconds):
-            write(tenant, seconds, forbidden=True, query=f"?timeout={timeout}")
+            with suppress(ConnectionError):  # At that deadline, the API server may just hang up.
+                write(tenant, seconds, forbidden=True, query=f"?timeout={timeout}")
 
         at_once(hurried, ["1s", "1s", "1500ms", "2s"], [0.85, 5, 1.3, 1.7])
         assert write(tenant, name="allowed") == 201

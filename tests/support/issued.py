@@ -35,7 +35,7 @@ def restart_with(backend, secret):
     backend.start()
 
 
-def issued_earlier(namespace, days, earlier=()):
+def issued_earlier(namespace, days):
     """The Secret that the proxy would have issued so many days ago, for the Service `backend`."""
     then = datetime.now(UTC) - timedelta(days=days)
-    return backend_secret.issue(namespace, [f"backend.{namespace}.svc"], earlier, then)
+    return backend_secret.issue(namespace, [f"backend.{namespace}.svc"], (), then)
