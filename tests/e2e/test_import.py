@@ -95,7 +95,10 @@ def test_imported_routes_are_accepted_under_strict_validation(cluster, tenant, f
     kubeconfig = admin_kubeconfig(tenant) if as_admin else None
     arguments = ("apply", "--validate=strict", "-f", "-")
     done = cluster.kubectl(*arguments, stdin=result.out, kubeconfig=kubeconfig)
-    assert (done.stdout.count("created"), done.stderr) == (3, "")
+    assert done.stdout.count("created") == 3
+    # `admin` may not write pods/ephemeralcontainers, so the engine's wildcard no longer covers it.
+    warnings = ["kubectl debug" in each for each in done.stderr.splitlines()]
+    assert warnings == ([True] if fixture == "policy-engine" else [])
 
 
 def test_a_kubeconfig_settles_what_exists_and_what_is_namespaced(cluster, tenant, tmp_path):
