@@ -114,7 +114,12 @@ def _compare(cluster, proxy, backend, burst, *namespaces):
     for path in alternating(paths, 1 + ROUNDS):
         answered = backend.answered
         rates[path].append(write_at_once(cluster, path, body, CLIENTS, burst.count))
-        expect("calls to the backend", backend.answered - answered, calls * burst.count)
+        _expect_about("calls to the backend", backend.answered - answered, calls * burst.count)
     for type_, before in zip(burst.hooks, reviewed, strict=True):
-        expect(f"{type_} reviews by the proxy", allowed(proxy, type_) - before, (1 + ROUNDS) * burst.count)
+        _expect_about(f"{type_} reviews", allowed(proxy, type_) - before, (1 + ROUNDS) * burst.count)
     return [median(each[1:]) for each in rates.values()]
+
+
+def _expect_about(what, found, wanted):
+    """Never fewer. When a generated name is taken, the API server has the object reviewed under another."""
+    expect(what, found, min(max(found, wanted), wanted + wanted // 100))
