@@ -4,7 +4,7 @@ import http.client
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from functools import partial
 
 from tests.benchmarks import pods
@@ -88,13 +88,20 @@ def _memory(plane, sidecar, client, root):
     return memory[BATCHES // 10 - 1], memory[-1]
 
 
-@contextmanager
 def _watch(plane, client, root, side):
     """The events of the ConfigMaps with that label, from the server behind `client`."""
-    connection = http.client.HTTPSConnection(client.host, client.port, context=client.context, timeout=60)
-    with closing(connection):
-        path = f"{root}/configmaps?watch=true&labelSelector=side={side}"
-        connection.request("GET", path, headers={"Authorization": f"Bearer {plane.admin_token}"})
-        with connection.getresponse() as answer:
-            expect("the watch's status", answer.status, 200)
-            yield map(json.loads, answer)
+    return closing(_follow(plane, client, f"{root}/configmaps?watch=true&labelSelector=side={side}"))
+
+
+def _follow(plane, client, path):
+    """The API server ends a watch that falls behind, so this resumes it, as any client does."""
+    since = ""
+    while True:
+        connection = http.client.HTTPSConnection(client.host, client.port, context=client.context, timeout=60)
+        with closing(connection):
+            connection.request("GET", path + since, headers={"Authorization": f"Bearer {plane.admin_token}"})
+            with connection.getresponse() as answer:
+                expect("the watch's status", answer.status, 200)
+                for event in map(json.loads, answer):
+                    since = f"&resourceVersion={event['object']['metadata']['resourceVersion']}"
+                    yield event
