@@ -175,7 +175,7 @@ SIZE = (("size", "size(object.spec.containers)"), ("twice", "variables.size == 2
         (rules("true", "object.metadata.name.matches('w')"), False),
         (rules("variables.a", variables=(("a", "object.items.all(a, object.items.all(b, true))"),)), False),
         (rules("variables.size == 'a'", variables=SIZE), False),
-        (rules("object.items.all(a, !params.contains('b'))", params=f'"{"a" * 5000}"'), False),
+        (rules(f"!params.contains('{'a' * 99}b')", params=f'"{"a" * 7000}"'), False),
         (rules("!has(request.userinfo)"), False),
         (rules("namespaceObject == null", reads_namespace=True), False),
     ],
