@@ -36,7 +36,7 @@ _SCANNED_BYTES_PER_STEP = 32
 _COMPILE_SECONDS, _EVALUATE_SECONDS = 0.0005, 0.001
 # Decoding all of a smaller review costs no more than making an excerpt.
 _EXCERPT_BYTES = 4 * 1024
-# Some 3,000 ordinary conditions.
+# Some 1,500 ordinary conditions, since each counts in both caches below.
 MAX_CACHE_BYTES = 16 * 1024 * 1024
 
 _STEPS = {"&&", "||", "?:", "!", "has", "size", "all", "exists", "hasValue", "value", "or", "orValue"}
@@ -57,7 +57,7 @@ class _Plan(NamedTuple):
     size: int = 0  # In bytes, estimated.
 
 
-# By text and scope. So many expressions are compiled over several reviews, and each for all its webhooks.
+# Keyed by text and scope. A webhook whose compiling ran out of time resumes from these at its next review.
 _programs = LRUCache[tuple[str, Type, Type, Type | None], Program](
     MAX_CACHE_BYTES // 2, getsizeof=lambda program: program.size
 )

@@ -54,14 +54,13 @@ def faults_of(expression: Expression) -> list[Violation]:
 def evaluator(request: dict[str, Any], namespace: bytes) -> Callable[[Expression], Value]:
     """Gives the value of any webhook's expressions for one request. `namespace` is JSON."""
     roots, decoded = language.variables_of(request), wire.decode(wire.anything, namespace)
-    return lambda each: (
-        language.value_of(each, roots) if isinstance(each, str) else value_of(each, request, decoded)
-    )
 
+    def value_of(each: Expression) -> Value:
+        if isinstance(each, str):
+            return language.value_of(each, roots)
+        return judge(each, _compile(each), request, roots, decoded)
 
-def value_of(spec: Validations, request: dict[str, Any], namespace: dict[str, Any] | None) -> Value:
-    """The violations, False if a match condition is, or a Failure that is over a limit."""
-    return judge(spec, _compile(spec), request, language.variables_of(request), namespace)
+    return value_of
 
 
 def judge(
@@ -71,7 +70,10 @@ def judge(
     roots: dict[str, Any],
     namespace: dict[str, Any] | None,
 ) -> Value:
-    """`roots` are the request's variables, as a match condition sees them."""
+    """The violations, False if a match condition is, or a Failure that is over a limit.
+
+    `roots` are the request's variables, as a match condition sees them.
+    """
     roots = roots | {"params": compiled.params}
     fields = (f"matchConditions[{position}].expression" for position in range(len(spec.conditions)))
     values = ((field, language.truth(compiled.programs[field].code, new_frame(roots))) for field in fields)

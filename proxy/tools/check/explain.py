@@ -160,16 +160,15 @@ def _selector_mismatch(selector: Selector, review: Review) -> str:
 
 def _condition_failure(hook: Hook, review: Review) -> str | None:
     from proxy.cel import language as cel  # Slow to import, and most routes have no condition.
-    from proxy.cel.validations import value_of
+    from proxy.cel.validations import evaluator
 
     request = wire.decode(wire.anything, wire.fold(review.body))["request"]
     if spec := hook.validations:  # Its conditions can read `params`, and an error in one is its verdict.
         alone = (
             (each[0], Validations((), conditions=(each,), params=spec.params)) for each in spec.conditions
         )
-        return next(
-            (f'"{name}" is false' for name, one in alone if value_of(one, request, None) is False), None
-        )
+        value_of = evaluator(request, b"null")
+        return next((f'"{name}" is false' for name, one in alone if value_of(one) is False), None)
     outcome = cel.evaluate(hook.conditions, request)
     if outcome is None:
         return None

@@ -182,7 +182,7 @@ SIZE = (("size", "size(object.spec.containers)"), ("twice", "variables.size == 2
 )
 def test_validations_are_judged_as_a_worker_would_or_left_to_one(spec, is_cheap):
     def judged(body):
-        return validations.value_of(spec, json.loads(body)["request"], {"status": {}})
+        return validations.evaluator(json.loads(body)["request"], b'{"status": {}}')(spec)
 
     body = review_of(spec={"containers": [{"image": "web"}]}, items=[0] * 100, padding=PADDING)
     inline.evaluate([each.expression for each in spec.validations], body)  # In another scope.
