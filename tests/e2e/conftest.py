@@ -4,7 +4,9 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.commands import admission_policy, binding
 from tests.support.control_plane import ControlPlane
+from tests.support.manifests import rule
 from tests.support.proxy import Proxy
 from tests.support.tenant import Tenant
 
@@ -16,6 +18,21 @@ def cluster(tmp_path_factory):
     with ControlPlane(tmp_path_factory.mktemp("cluster"), controllers=controllers, audit=True) as plane:
         plane.install()
         yield plane
+
+
+@pytest.fixture(scope="session")
+def native_params(cluster):
+    """Lets the shared cluster's ValidatingAdmissionPolicies take ConfigMaps as params, in any order of tests.
+
+    Once no binding needs that kind, the API server stops watching it for good (kubernetes/kubernetes#130887).
+    So this binding, which matches nothing, is never deleted.
+    """
+    policy = admission_policy(
+        "keeps-params",
+        paramKind={"apiVersion": "v1", "kind": "ConfigMap"},
+        matchConstraints={"resourceRules": [rule("nothings")]},
+    )
+    cluster.apply(policy, binding("keeps-params"))
 
 
 @pytest.fixture(scope="session")

@@ -50,7 +50,7 @@ def stream_for(namespace):
     return policy, enforced, warned, params
 
 
-def test_an_imported_policy_judges_as_the_native_one(tenant, new_tenant):
+def test_an_imported_policy_judges_as_the_native_one(tenant, new_tenant, native_params):
     native = new_tenant()
     policy, *bindings, params = stream_for(native.namespace)
     for each in params:

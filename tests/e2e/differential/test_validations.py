@@ -185,7 +185,7 @@ def register(tenant, number, fields):
 
 
 @pytest.fixture(scope="module")
-def sides(cluster, shared_proxy):
+def sides(cluster, shared_proxy, native_params):
     with Tenant(cluster) as native, Tenant(cluster) as routed:
         for tenant in (native, routed):
             metadata = {"labels": {"tier": "gold"}, "annotations": {"owner": "shop"}}
