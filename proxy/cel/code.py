@@ -1,11 +1,11 @@
 """What a node compiles to: its type, and a closure that gives its value."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import chain, repeat
 from typing import NamedTuple, NoReturn
 
 from proxy.cel import types
-from proxy.cel.syntax import CompileError, Node
+from proxy.cel.syntax import Call, CompileError, Node
 from proxy.cel.types import Type
 from proxy.cel.values import LimitError, Value
 
@@ -31,9 +31,13 @@ class Scope(NamedTuple):
     variables: dict[str, Code]
     depth: int
     unknown: list[str]  # Collects the undeclared names of the whole expression.
+    macros: "Macros"
 
 
 Compile = Callable[[Node, Scope], Code]
+Macro = Callable[[Call, Scope, Compile], Code]
+# Each method that is not a plain function, and the numbers of arguments that it takes.
+Macros = Mapping[str, tuple[Macro, set[int]]]
 
 
 def constant(type_: Type, value: Value) -> Code:

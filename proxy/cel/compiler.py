@@ -11,7 +11,7 @@ from functools import cache, partial
 from operator import itemgetter
 
 from proxy.cel import macros, selection, types
-from proxy.cel.code import Code, Compile, Frame, Run, Scope, constant, optional_content
+from proxy.cel.code import Code, Compile, Frame, Macro, Macros, Run, Scope, constant, optional_content
 from proxy.cel.library import CONSTANTS, FUNCTIONS, METHODS
 from proxy.cel.library.overloads import Overload
 from proxy.cel.objects import NAMESPACE, REQUEST
@@ -32,8 +32,6 @@ from proxy.cel.syntax import (
 from proxy.cel.types import DYN, LIST, MAP, Type
 from proxy.cel.values import Map, Option, Value, as_key, no_overload, type_name
 
-_Macro = Callable[[Call, Scope, Compile], Code]
-
 TYPED_ROOTS = {
     name: Code(type_, itemgetter(name))
     for name, type_ in {
@@ -45,9 +43,8 @@ TYPED_ROOTS = {
 }
 # A stored match condition is run with these, so it may read a field that Kubernetes does not declare.
 UNTYPED_ROOTS = {name: code._replace(type=DYN) for name, code in TYPED_ROOTS.items()}
-_LAZY_OPERATORS: dict[str, _Macro] = {"&&": macros.junction, "||": macros.junction, "?:": macros.conditional}
-# Each method that is not a plain function, and the numbers of arguments that it takes.
-_MACROS: dict[str, tuple[_Macro, set[int]]] = {
+_LAZY_OPERATORS: dict[str, Macro] = {"&&": macros.junction, "||": macros.junction, "?:": macros.conditional}
+MACROS: Macros = {
     "all": (macros.quantifier, {2, 3}),
     "exists": (macros.quantifier, {2, 3}),
     "exists_one": (macros.exists_one, {2, 3}),
@@ -69,9 +66,9 @@ class UnknownNamesError(Exception):
     """The expression uses variables or functions that do not exist here. `args` has their names."""
 
 
-def compile_tree(tree: Node, roots: dict[str, Code] = UNTYPED_ROOTS) -> Code:
-    """`roots` are the names that the expression may start from."""
-    scope = Scope(roots, 0, [])
+def compile_tree(tree: Node, roots: dict[str, Code] = UNTYPED_ROOTS, methods: Macros = MACROS) -> Code:
+    """`roots` are the names that the expression may start from, and `methods` its macros."""
+    scope = Scope(roots, 0, [], methods)
     try:
         code = _compile(tree, scope)
     except CompileError:
@@ -85,7 +82,7 @@ def compile_tree(tree: Node, roots: dict[str, Code] = UNTYPED_ROOTS) -> Code:
 def _compile(node: Node, outer: Scope) -> Code:
     if outer.depth >= MAX_DEPTH:
         raise CompileError(node.offset, TOO_DEEP)
-    scope = Scope(outer.variables, outer.depth + 1, outer.unknown)
+    scope = Scope(outer.variables, outer.depth + 1, outer.unknown, outer.macros)
     match node:
         case Literal():
             return _constant(node.value)
@@ -97,7 +94,7 @@ def _compile(node: Node, outer: Scope) -> Code:
                 return _constant(CONSTANTS[name])
             return selection.selection(node, scope, _compile)
         case Call():
-            return _macro_for(node)(node, scope, _compile)
+            return _macro_for(node, scope)(node, scope, _compile)
         case ListLiteral():
             return _list_literal(node, scope)
     assert isinstance(node, MapLiteral)
@@ -114,9 +111,9 @@ def _name(name: str, scope: Scope) -> Code:
     return _constant(CONSTANTS[name]) if name in CONSTANTS else _unknown(name, scope)
 
 
-def _macro_for(node: Call) -> _Macro:
+def _macro_for(node: Call, scope: Scope) -> Macro:
     if node.target:
-        macro, counts = _MACROS.get(node.function, (_call, set()))
+        macro, counts = scope.macros.get(node.function, (_call, set()))
         return macro if len(node.arguments) in counts else _call
     if node.function == "has" and len(node.arguments) == 1:
         return selection.presence

@@ -3,7 +3,8 @@
 Such an expression is short, reads a small review or excerpt, and uses only operations that take one *step*,
 or one *scan* of a string or a list by native code. None of them makes a value larger than it was given. So
 its text bounds the cost of evaluating each node once, and the iterations are limited to what keeps the whole
-under MAX_STEPS. Whatever does not fit is given no value here, and a worker evaluates it from the start.
+under MAX_STEPS. Only `matches` costs what its operands make it cost, so it is checked each time that it runs.
+Whatever does not fit is given no value here, and a worker evaluates it from the start.
 """
 
 import time
@@ -15,14 +16,15 @@ from typing import Any, NamedTuple, NoReturn
 from cachetools import LRUCache
 
 from proxy.cel import language, reads, validations
-from proxy.cel.code import ITERATIONS, Code, Frame, Run, allowance, new_frame
-from proxy.cel.compiler import UNTYPED_ROOTS, UnknownNamesError, compile_tree
+from proxy.cel.code import ITERATIONS, Code, Compile, Frame, Run, Scope, allowance, new_frame, require
+from proxy.cel.compiler import MACROS, UNTYPED_ROOTS, UnknownNamesError, compile_tree
 from proxy.cel.jobs import Expression, Failure, Value
 from proxy.cel.language import Program
 from proxy.cel.lexer import tokenize
+from proxy.cel.library.regexes import matches_quickly
 from proxy.cel.parser import parse
 from proxy.cel.syntax import Call, CompileError, ListLiteral, Literal, MapLiteral, Node, children
-from proxy.cel.types import BOOL, Type
+from proxy.cel.types import BOOL, STRING, Type
 from proxy.model import wire
 from proxy.model.validations import Validations
 
@@ -141,7 +143,8 @@ def _compile(text: str, roots: dict[str, Code], wanted: Type) -> Program:
         scans = list(map(_scans, _nodes_in(tree := parse(tokens))))
         size, paths = language.estimated_bytes(text, len(tokens)), frozenset(reads.paths_in(tree))
         program = Program(_give_up, size, paths=paths)
-        if None not in scans and language.fits(code := compile_tree(tree, roots), wanted):
+        macros = {**MACROS, "matches": (_quick_match, {1})}
+        if None not in scans and language.fits(code := compile_tree(tree, roots, macros), wanted):
             return Program(_bounded(code.run, len(scans), sum(filter(None, scans))), size, code.type, paths)
     return program
 
@@ -156,6 +159,21 @@ def _bounded(code: Run, steps: int, scans: int) -> Run:
         return code(frame)
 
     return run
+
+
+def _quick_match(call: Call, scope: Scope, compile_: Compile) -> Code:
+    assert call.target
+    subject, regex = (compile_(each, scope) for each in (call.target, *call.arguments))
+    require(STRING, subject, call)
+    require(STRING, regex, call)
+
+    def run(frame: Frame) -> bool:
+        text, pattern = subject.run(frame), regex.run(frame)
+        _check_time(frame[_BOUNDS][0])
+        found = matches_quickly(text, pattern) if type(text) is type(pattern) is str else None
+        return _give_up() if found is None else found
+
+    return Code(BOOL, run)
 
 
 def _check_time(until: float) -> None:
@@ -186,6 +204,8 @@ def _scans(node: Node) -> int | None:
             return 0 if isinstance(argument, Literal) else 1
         case Call(function="in" | "contains", arguments=(Literal(value=str(wanted)), *_)):
             return 1 + len(wanted) // 8  # A search may compare most of it at each position.
+        case Call(function="matches", target=Node(), arguments=(_,)):
+            return 0
         case Call():
             return 0 if node.function in _STEPS else None
     return 0

@@ -114,7 +114,7 @@ def test_a_rule_that_is_too_costly_is_never_skipped_and_holds_no_other_namespace
     costly, other = new_tenant(), new_tenant()
     slow = "object.data.all(a, object.data.all(b, !object.data.text.matches('(a|b)*' + b + 'z$')))"
     costly.route(backend=False, validating=[judging(slow, "false", failurePolicy="Ignore")])
-    other.route(backend=False, validating=[judging("object.metadata.name.matches('.')")])
+    other.route(backend=False, validating=[judging("object.metadata.name.find('.') != ''")])
     large = config_map(data={"text": "a" * 900_000} | {f"key-{number}": "" for number in range(2000)})
     with ThreadPoolExecutor(4) as pool:
         writes = [pool.submit(costly.create, large, "?dryRun=All") for _ in range(4)]

@@ -158,7 +158,7 @@ def test_steadily_costly_patches_use_up_only_their_own_namespace(team, neighbour
 
 
 def test_a_slow_condition_is_killed_and_then_refused_in_its_own_namespace_alone(site, team):
-    other = site.team().serve(validating=[conditional("/deny", "object.kind.matches('Map')")])
+    other = site.team().serve(validating=[conditional("/deny", "object.kind.find('Map') != ''")])
     team.serve(validating=[conditional("/allow", SLOW)])
     assert "--condition-timeout" in failure_in(team.validate(SLOW_OBJECT), 403)
     with ThreadPoolExecutor(6) as pool:
@@ -216,7 +216,7 @@ def test_the_costliest_validation_on_the_largest_object_is_never_skipped_and_del
             }
         ]
 
-    other = site.team().serve(validating=judging("object.kind.matches('Pod')"))
+    other = site.team().serve(validating=judging("object.kind.find('Pod') != ''"))
     team.serve(validating=judging(SLOW))
     body = review(team.namespace, config_map(items=list(range(900)), text="a " * 700_000))
     with ThreadPoolExecutor(6) as pool:

@@ -132,7 +132,7 @@ def test_the_first_condition_waits_for_no_worker_to_start(tmp_path):
         hold.unlink()
         proxy.wait_ready()
         hold.touch()  # No other worker ever starts.
-        condition = {"name": "always", "expression": "'a'.matches('a')"}  # It needs a worker.
+        condition = {"name": "always", "expression": "'a' + 'b' != ''"}  # It needs a worker.
         team = site.team().serve(validating=[webhook("/deny", matchConditions=[condition])])
         assert "denied by the backend" in failure_in(team.validate(), 403)
 
@@ -150,7 +150,7 @@ def test_after_sigterm_it_is_unready_but_serves_and_sheds_connections(new_site):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_reviews_in_flight_are_finished_before_it_exits_0(new_site, number):
     site = new_site()
-    condition = {"name": "always", "expression": "'a'.matches('a')"}  # It needs a worker.
+    condition = {"name": "always", "expression": "'a' + 'b' != ''"}  # It needs a worker.
     hooks = [webhook("/hang", timeoutSeconds=30), webhook("/deny", matchConditions=[condition])]
     team = site.team().serve(mutating=hooks)
     assert answers(site.client)  # This connection stays open and idle.

@@ -18,12 +18,26 @@ _USUAL_BYTES, _USUAL_KEPT = 256 * 1024, 64
 _USUAL_LENGTH = 256
 # RE2's default allowance, for patterns such as `\pL{100}`. Only the latest large one is cached.
 _LARGE_BYTES = 8 * 1024 * 1024
+# A small pattern compiles, or fails to, within three milliseconds. Their cache can take 4 MiB.
+_SMALL_BYTES, _SMALL_KEPT, _SMALL_LENGTH = 32 * 1024, 128, 128
+# At worst, each character costs every instruction of the pattern. This much takes half a millisecond.
+_SHORT_TEXT, _SHORT_STEPS = 256, 20_000
 
 
 @library.function("matches", "string, string -> bool")
 @library.method("matches", "string, string -> bool")
 def _matches(text: str, pattern: str) -> bool:
     return next(_occurrences(_compiled(pattern), text.encode()), None) is not None
+
+
+def matches_quickly(text: str, pattern: str) -> bool | None:
+    """The result of `matches`, or None if nothing proves that it takes only a moment."""
+    if len(text) > _SHORT_TEXT or not text.isascii() or len(pattern) > _SMALL_LENGTH:
+        return None
+    regex = _small(pattern)
+    if regex is None or regex.programsize * len(text) > _SHORT_STEPS:
+        return None
+    return regex.search(text.encode()) is not None
 
 
 @library.method("find", "string, string -> string")
@@ -52,6 +66,14 @@ def _compiled(pattern: str) -> Any:
     if regex is None:
         raise EvaluationError("the regular expression is invalid, or too large")
     return regex
+
+
+@lru_cache(maxsize=_SMALL_KEPT)
+def _small(pattern: str) -> Any:
+    """Unicode's classes are slow to parse, and so is a wide range that ignores case."""
+    if not pattern.isascii() or any(each in pattern for each in (r"\p", r"\P", r"\x{")):
+        return None
+    return _compile(pattern, _SMALL_BYTES)
 
 
 @lru_cache(maxsize=_USUAL_KEPT)

@@ -23,8 +23,8 @@ CLIENTS, PERIOD_MILLISECONDS = 8, 100
 _WATCHED = webhook(
     "/validate",
     rule("pods configmaps"),
-    # A pattern, so that it needs one of the workers that the neighbours keep busy.
-    matchConditions=[{"name": "named", "expression": "object.metadata.name.matches('.')"}],
+    # With `find`, so that it needs one of the workers that the neighbours keep busy.
+    matchConditions=[{"name": "named", "expression": "object.metadata.name.find('.') != ''"}],
 )
 
 

@@ -106,6 +106,8 @@ def test_random_paths_through_objects_of_every_shape():
         "size(object.spec['containers']) == 1",
         "!object.metadata.name.startsWith('kube-') && !object.metadata.name.contains('tmp')",
         "object.metadata.?labels['skip'].orValue('') != 'true'",
+        "object.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$')",
+        r"object.spec.containers.all(c, !c.image.matches(r'(?i):(latest|v\d+)$'))",
         "object.spec.containers.all(c, ['a/', 'b/'].exists(p, c.image.startsWith(p)))",
     ],
 )
@@ -117,7 +119,14 @@ def test_what_people_usually_write_needs_no_worker_however_large_the_object(text
 @pytest.mark.parametrize(
     "text",
     [
-        "object.text.matches('a')",
+        f"'{'a' * 257}'.matches('a')",
+        "object.name.matches('(a?){100}a{100}')",
+        "object.name.matches('(.{0,999})(.{0,999})')",
+        r"object.name.matches(r'\p{Greek}')",
+        r"object.name.matches(r'(?i)[a-\x{ffff}]')",
+        "object.name.matches('(?i)[a-\uffff]')",
+        f"object.name.matches('{'a|' * 64}a')",
+        "'ä'.matches('a')",
         "object.text + object.text != ''",
         "object.items == object.items",
         "[object.items] == object.items",
@@ -141,8 +150,26 @@ def test_what_people_usually_write_needs_no_worker_however_large_the_object(text
     ids=lambda text: text[:50],
 )
 def test_what_may_cost_more_is_left_to_a_worker(text):
-    body = review_of(items=[0] * 100, text="a" * 10_000, padding=PADDING)
+    body = review_of(items=[0] * 100, name="a" * 100, text="a" * 10_000, padding=PADDING)
     assert text not in inline.evaluate([text, "has(object.text)"], body)[0]
+
+
+def test_random_patterns():
+    random, subjects = (
+        Random(1),
+        ["''", "'ab'", r"'a\nb'", "'A-b 1'", "'äb'", "object.metadata", "object.none", "1"],
+    )
+    pieces = [*"ab.*+?|^$()", "[^a]", "(?i)", "(?m)", "(?s)", r"\b", r"\B", r"\d", r"\pL", "{2}", "ä"]
+    patterns = ("".join(random.choices(pieces, k=random.randrange(5))) for _ in range(1000))
+    texts = [f"{random.choice(subjects)}.matches(r'{each}')" for each in patterns]
+    assert compared(texts, review_of())[0] > 300
+
+
+def test_a_loop_of_matches_gets_only_a_moment(clock):
+    text, body = "object.items.all(a, a.matches('a'))", review_of(items=["a"] * 100)
+    assert inline.evaluate([text], body)[0] == {text: True}
+    clock.step = 0.0001
+    assert inline.evaluate([text], body)[0] == {}
 
 
 def test_many_cheap_expressions_get_only_a_moment(clock):
@@ -172,7 +199,8 @@ SIZE = (("size", "size(object.spec.containers)"), ("twice", "variables.size == 2
         (rules("false", message="'of ' + object.metadata.name"), False),
         (rules("false", message="object.items.all(a, object.items.all(b, true)) ? 'a' : 'b'"), False),
         (rules("true", "object.items.all(a, object.items.all(b, true))"), False),
-        (rules("true", "object.metadata.name.matches('w')"), False),
+        (rules("object.metadata.name.matches(params)", "'a'.matches(params)", params='"^w"'), True),
+        (rules("true", "object.metadata.name.find('w') == 'w'"), False),
         (rules("variables.a", variables=(("a", "object.items.all(a, object.items.all(b, true))"),)), False),
         (rules("variables.size == 'a'", variables=SIZE), False),
         (rules(f"!params.contains('{'a' * 99}b')", params=f'"{"a" * 7000}"'), False),

@@ -13,7 +13,7 @@ from tests.support.backend import patch
 from tests.support.dispatch import Dispatch, routed, settled
 from tests.support.manifests import webhook
 
-SLOW = webhook("/a", matchConditions=[{"name": "slow", "expression": "'a'.matches('a')"}])
+SLOW = webhook("/a", matchConditions=[{"name": "slow", "expression": "'a' + 'b' != ''"}])
 
 
 @pytest.fixture

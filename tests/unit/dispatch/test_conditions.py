@@ -15,7 +15,7 @@ from tests.support.backend import patch
 from tests.support.dispatch import Dispatch, routed, settled
 from tests.support.manifests import config_map, webhook
 
-CHEAP, COSTLY = "object.metadata.name == 'web'", "object.metadata.name.matches('^w')"
+CHEAP, COSTLY = "object.metadata.name == 'web'", "(object.metadata.name.find('^w') != '')"
 WEB = config_map("web", data={"text": "x" * 100_000})
 
 
@@ -77,7 +77,7 @@ async def test_the_rest_cross_once_each_expression_once_and_with_only_what_they_
 
 
 async def test_a_webhook_far_ahead_gets_what_it_reads(tmp_path, network, jobs):
-    hooks = when(*[[f"!{COSTLY}"]] * (conditions.MAX_AHEAD + 1), ["object.data.text.matches('x')"])
+    hooks = when(*[[f"!{COSTLY}"]] * (conditions.MAX_AHEAD + 1), ["object.data.text.find('x') != ''"])
     dispatch = Dispatch(tmp_path, routed("team", validating=hooks))
     assert (await called(dispatch, network), len(jobs)) == ([hooks[-1]["path"]], 2)
 

@@ -106,7 +106,7 @@ async def test_a_deadline_that_the_writer_chose_is_no_failure_of_the_backend(tmp
 
 @on_fake_clock
 async def test_nor_is_one_that_passes_while_conditions_wait_for_a_worker(tmp_path):
-    hook = webhook("/a", matchConditions=[{"name": "a", "expression": "'a'.matches('a')"}], **IGNORE)
+    hook = webhook("/a", matchConditions=[{"name": "a", "expression": "'a' + 'b' != ''"}], **IGNORE)
     assert await codes(serving(tmp_path, hook), seconds=1) == [429]
 
 
