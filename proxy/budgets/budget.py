@@ -77,10 +77,14 @@ class Budget:
         self.scrapes = Share(_SCRAPE_SHARE, _SCRAPE_BURST_SECONDS)
         self.calls = 0
         self.buffered = 0  # The bytes of each copy of a review, and of each answer.
-        self.weight = 0  # Its part of the shared memory: the same, and what its connections hold.
+        self.in_sockets = 0  # The bytes that its calls' connections hold. Both count in the shared memory.
         self.claims: set[Claim] = set()
         self.call_line = asyncio.Lock()  # Its holder waits for `call_ended`.
         self.call_ended: asyncio.Future[None] | None = None
+
+    @property
+    def weight(self) -> int:
+        return self.buffered + self.in_sockets
 
     def follow(self, policy: NamespacePolicy) -> None:
         """Take on its limits. What is in flight goes on and still counts, and so does a debt."""
@@ -132,7 +136,7 @@ class Claim:
         self.budget, self.deadline, self.on_trial = budget, deadline, on_trial
         self.for_controller = False  # Set it once the writer is known to be one.
         self.loop: Share = budget.loop.spare if on_trial else budget.loop
-        self._calls = self._buffered = self._weight = 0
+        self._calls = self._buffered = self._in_sockets = 0
         self._free, self._paced_until = _FREE_SECONDS, 0.0
         self._waits: set[Wait] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -144,7 +148,9 @@ class Claim:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._count(-self._calls, -self._buffered, -self._weight)
+        if self._calls:
+            self.end_call(self._in_sockets, self._calls)
+        self.release(self._buffered)
         self.budget.commons.claims.discard(self)
         self.budget.claims.discard(self)
         if self._alarm:
@@ -242,11 +248,22 @@ class Claim:
                         budget.call_ended = asyncio.get_running_loop().create_future()
                         await budget.call_ended
         weight = _CONNECTION_BYTES + min(size, _SOCKET_BYTES)
-        self._take(1, 0, weight)
+        self._take_shared(weight)
+        self._calls += 1
+        self._in_sockets += weight
+        budget.calls += 1
+        budget.in_sockets += weight
         return weight
 
-    def end_call(self, weight: int) -> None:
-        self._count(-1, 0, -weight)
+    def end_call(self, weight: int, calls: int = 1) -> None:
+        if not self._evicted_for:
+            budget = self.budget
+            self._calls -= calls
+            self._in_sockets -= weight
+            budget.calls -= calls
+            budget.in_sockets -= weight
+            budget.commons.weight -= weight
+            budget.wake_call_line()
 
     def _has_room_for_call(self) -> bool:
         budget = self.budget
@@ -278,16 +295,28 @@ class Claim:
         self.hold(size)
 
     def hold(self, size: int) -> None:
-        self._take(0, size, size)
+        budget = self.budget
+        limit = budget.policy.limits.max_buffered_bytes
+        while budget.buffered + size > limit and not self._evicted_for:
+            setting = budget.policy.how_to_raise("max_buffered_bytes")
+            if self.on_trial or not (trial := next((each for each in budget.claims if each.on_trial), None)):
+                raise BusyError(f"the namespace's reviews hold over {limit} bytes ({setting})")
+            trial.evict(f"{_GAVE_WAY} ({setting})")
+        self._take_shared(size)
+        self._buffered += size
+        budget.buffered += size
 
     def release(self, size: int) -> None:
-        self._count(0, -size, -size)
+        if not self._evicted_for:
+            self._buffered -= size
+            self.budget.buffered -= size
+            self.budget.commons.weight -= size
 
     def take_over(self, other: "Claim") -> None:
         """Hold the memory that `other` held."""
         size = other._buffered
         other.release(size)
-        self._count(0, size, size)
+        self.release(-size)  # There was room for it, so none is asked for.
 
     def evict(self, cause: str) -> None:
         """Give everything back now. Whatever the review waits for, or asks for from now on, is refused."""
@@ -296,34 +325,19 @@ class Claim:
         for wait in self._waits:
             wait.end(BusyError(cause))
 
-    def _take(self, calls: int, buffered: int, weight: int) -> None:
-        budget, commons = self.budget, self.budget.commons
+    def _take_shared(self, size: int) -> None:
+        commons = self.budget.commons
         if self._evicted_for:
             raise BusyError(self._evicted_for)
-        while budget.buffered + buffered > (limit := budget.policy.limits.max_buffered_bytes):
-            setting = budget.policy.how_to_raise("max_buffered_bytes")
-            if self.on_trial or not (trial := next((each for each in budget.claims if each.on_trial), None)):
-                raise BusyError(f"the namespace's reviews hold over {limit} bytes ({setting})")
-            trial.evict(f"{_GAVE_WAY} ({setting})")
-        while commons.weight + weight > commons.max_bytes:
-            victim = max(commons.claims, key=lambda each: (each.on_trial, each.budget.weight, each._weight))
-            if self.on_trial or not (victim.on_trial or victim.budget.weight > budget.weight + weight):
+        while commons.weight + size > commons.max_bytes:
+            victim = max(commons.claims, key=Claim._rank_for_eviction)
+            if self.on_trial or not (victim.on_trial or victim.budget.weight > self.budget.weight + size):
                 raise BusyError(_HEAVIEST)
             victim.evict(f"{_GAVE_WAY} (--max-total-buffered-bytes)" if victim.on_trial else _HEAVIEST)
-        self._count(calls, buffered, weight)
+        commons.weight += size
 
-    def _count(self, calls: int, buffered: int, weight: int) -> None:
-        if not self._evicted_for:
-            budget = self.budget
-            self._calls += calls
-            self._buffered += buffered
-            self._weight += weight
-            budget.calls += calls
-            budget.buffered += buffered
-            budget.weight += weight
-            budget.commons.weight += weight
-            if calls < 0:
-                budget.wake_call_line()
+    def _rank_for_eviction(self) -> tuple[bool, int, int]:
+        return self.on_trial, self.budget.weight, self._buffered + self._in_sockets
 
 
 def _out_of_time(what: str) -> BusyError:

@@ -95,22 +95,22 @@ class Backends:
         """
         seconds, held = min(timeout or hook.timeout, LONGEST_CALL_SECONDS), await claim.begin_call(len(body))
         try:
-            endpoint = self.pool(hook).endpoint
+            pool = self.pool(hook)
             try:
-                return await self._post(hook, body, claim, traceparent, seconds)
+                return await self._post(hook, pool, body, claim, traceparent, seconds)
             except UntrustedError:  # A backend can have its new certificate before the proxy has the CA.
                 with claim.waiting("the backend's CA"):
                     renewed = await self._table.resolve_again(hook.route)
-                if renewed in (None, endpoint):
+                if renewed in (None, pool.endpoint):
                     raise
-            return await self._post(hook, body, claim, traceparent, seconds)
+            return await self._post(hook, self.pool(hook), body, claim, traceparent, seconds)
         finally:
             claim.end_call(held)
 
     async def _post(
-        self, hook: Hook, body: bytes, claim: Claim, traceparent: str | None, seconds: float
+        self, hook: Hook, pool: Pool, body: bytes, claim: Claim, traceparent: str | None, seconds: float
     ) -> bytes:
-        backend, pool, started = self._backend(hook.route), self.pool(hook), time.monotonic()
+        backend, started = self._backend(hook.route), time.monotonic()
         if (breaker := backend.breakers.get(hook)) is None:
             breaker = backend.breakers[hook] = Breaker()
         is_impatient = claim.for_controller or claim.on_trial
