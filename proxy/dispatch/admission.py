@@ -65,7 +65,7 @@ class Admission:
             run = Run(self._table, self._backends, self._conditions, WorkingCopy(review, claim), context)
 
             async def work() -> None:
-                claim.for_controller = is_controller(review, self._table.policy.excluded_namespaces)
+                claim.for_controller = is_controller(request, self._table.policy.excluded_namespaces)
                 if error := turned_away or _no_room(claim, review):
                     await _turn_away(hooks, request, error, judgement)
                 elif is_scan:

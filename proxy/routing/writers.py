@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from proxy.model import wire
-from proxy.model.admission import Request, Review
+from proxy.model.admission import Request
 from proxy.model.patterns import Namespaces
 from proxy.model.workloads import Reference
 
@@ -42,20 +42,24 @@ def is_component(username: str) -> bool:
     return _COMPONENT.fullmatch(username) is not None
 
 
-def is_controller(review: Review, excluded: Namespaces) -> bool:
+def is_controller(request: Request, excluded: Namespaces) -> bool:
     """Whether the writer is a program that serves many objects with a few workers, and retries by itself.
 
     A component is, and so is a ServiceAccount of an excluded namespace. Any other controller shows itself by
     creating an object that it owns. Whoever pretends to be one gains nothing but an earlier 429.
     """
-    request, name = review.request, username_of(review.request)
+    name = username_of(request)
     if name.split(":")[2] in excluded if name.startswith(_SERVICE_ACCOUNT) else is_component(name):
         return True
-    if request.operation != "CREATE" or b'"ownerReferences"' not in review.body:
-        return False
-    with suppress(wire.MalformedError):
-        return any(each.controller for each in wire.read(_Owned, request.object).metadata.owner_references)
-    return False
+    return request.operation == "CREATE" and any(each.controller for each in _owners(bytes(request.object)))
+
+
+def _owners(obj: bytes) -> list[Reference]:
+    """The object is read only up to the end of that list, since most of a large one lies after it."""
+    if (start := obj.find(b'"ownerReferences"')) >= 0:
+        with suppress(wire.MalformedError):
+            return wire.read(_Owned, obj[: obj.find(b"]", start)] + b"]}}").metadata.owner_references
+    return []
 
 
 def is_secret_written_by(request: Request, username: str | None) -> bool:

@@ -84,12 +84,16 @@ async def test_only_writers_that_serve_the_whole_cluster_are_cut_short(tmp_path,
     assert [code for code, _ in await write(dispatch, 9, count=2, user=user)] == [403, 429 if is_cut else 403]
 
 
-@pytest.mark.parametrize(("is_controller", "code"), [(True, 429), (False, 403)])
+@pytest.mark.parametrize(
+    ("field", "is_controller", "code"),
+    [("metadata", True, 429), ("metadata", False, 403), ("spec", True, 403)],
+)
 @on_fake_clock
-async def test_any_writer_that_creates_what_it_controls_is_cut_short(tmp_path, is_controller, code):
+async def test_any_writer_that_creates_what_it_controls_is_cut_short(tmp_path, field, is_controller, code):
     await write(dispatch := serving(tmp_path))
     owned = config_map(seconds=9, good=False)
-    owned["metadata"]["ownerReferences"] = [{"kind": "Shop", "name": "a", "controller": is_controller}]
+    owners = [{"kind": "Mall", "name": "a"}, {"kind": "Shop", "name": "a", "controller": is_controller}]
+    owned[field] = owned.get(field, {}) | {"ownerReferences": owners, "finalizers": ["a"]}
     responses = await asyncio.gather(*await dispatch.start(obj=owned, count=2))
     assert [each.status.code for each in responses] == [403, code]
 
