@@ -50,7 +50,12 @@ def _world(directory):
         tenants = cluster.add_tenants(["good", *bad_neighbours.NAMESPACES, "plain"])
         world = _World(cluster, proxy, {each.namespace: each for each in tenants})
         bad_neighbours.give_a_costly_chain(world.tenants["chain"])
-        with Backend(directory, tenants), world.routes(tenants[0].route(validating=[_WATCHED])):
+        (directory / "good").mkdir()
+        with (
+            Backend(directory / "good", tenants[:1]),  # Its own, or it would wait for the neighbours' calls.
+            Backend(directory, tenants[1:]),
+            world.routes(tenants[0].route(validating=[_WATCHED])),
+        ):
             yield world
 
 
