@@ -74,6 +74,7 @@ class Probes:
         self._backends: dict[Endpoint, _Backend] = {}
         self._used: dict[str, list[Endpoint]] = {}  # By namespace.
         self._counts = Counter[State]()
+        self._inherited: set[Endpoint] = set()  # From the last leader, and waiting for their first probe.
         self._is_running = False
         self._queue = WorkQueue(
             "probes",
@@ -87,7 +88,7 @@ class Probes:
     async def run(self) -> None:
         with self._table.listening(self._follow):
             # The last leader has reported on these, so their first probes are spread over an interval.
-            interval = _interval(State.PASSING, len(self._backends))
+            self._inherited, interval = set(self._backends), _interval(State.PASSING, len(self._backends))
             for endpoint in self._backends:
                 self._queue.add_after(endpoint, random.uniform(0, interval))
             self._is_running = True
@@ -107,6 +108,7 @@ class Probes:
         if isinstance(endpoint := self._resolve(route), Endpoint):
             backend = self._backends.get(endpoint)
             if backend and (backend.is_settled or not backend.probed_at):
+                self._inherited.discard(endpoint)
                 self._queue.add(endpoint)
 
     def _resolve(self, route: Route) -> Endpoint | Fault | None:
@@ -131,6 +133,7 @@ class Probes:
             del users[namespace]
             if not users and endpoint not in used:
                 self._counts[self._backends.pop(endpoint).state] -= 1
+                self._inherited.discard(endpoint)
                 self._queue.cancel_timer(endpoint)
         for endpoint, routes in used.items():
             if endpoint not in self._backends:
@@ -156,6 +159,7 @@ class Probes:
         if (early := backend.probed_at + RECHECK_SECONDS - time.monotonic()) > 0:
             return early
         backend.probed_at = time.monotonic()
+        self._inherited.discard(endpoint)
         found = await self._probe(endpoint, backend.users[self._payer(backend)])
         if self._backends.get(endpoint) is not backend:
             return None
@@ -170,6 +174,7 @@ class Probes:
                     for route in routes:
                         self._on_recovery(route)
         peers = self._counts[backend.state]
+        peers += len(self._inherited) if backend.state is State.PASSING else 0
         seconds = _interval(backend.state, peers) if backend.is_settled else RECHECK_SECONDS
         return backend.probed_at + seconds - time.monotonic()
 

@@ -10,7 +10,7 @@ import pytest
 
 from proxy.backend.probe import EXPIRING, TIMEOUT_SECONDS
 from proxy.controllers.health.calls import EXPIRE_SECONDS, RECENT_SECONDS
-from proxy.controllers.health.probes import INTERVAL_SECONDS, SETTLED_PER_SECOND
+from proxy.controllers.health.probes import INTERVAL_SECONDS, SETTLED_PER_SECOND, State
 from proxy.kube.queue import KEYS_PER_NAMESPACE
 from proxy.model import names
 from proxy.model.admission import Request, Resource
@@ -254,6 +254,22 @@ async def test_among_many_hung_backends_probes_are_bounded_and_a_new_route_is_on
         at_rest = sum(SETTLED_PER_SECOND.values())
         assert sum(map(len, site.probes.values())) <= 56 * at_rest
         assert len(site.probes) == 401
+
+
+@on_fake_clock
+async def test_a_new_leader_probes_no_faster_than_one_at_rest():
+    async with installed() as install:
+        site, crowd = Site(install), [f"crowd-{number}" for number in range(400)]
+        for namespace in crowd:
+            install.route(namespace)
+        install.start()
+        await until(lambda: all(map(site.condition, crowd)), 60)
+        install.replicas[0].task.cancel()
+        site.probes.clear()
+        install.start()
+        await until(lambda: site.probes, 60)
+        await asyncio.sleep(60)
+        assert sum(map(len, site.probes.values())) < 1.2 * 60 * SETTLED_PER_SECOND[State.PASSING]
 
 
 @on_fake_clock
