@@ -1,12 +1,13 @@
 """Whose job a worker runs next, and for how long.
 
 Nobody knows that a job is slow until it has run. So a job first gets a short *slice* of processor time, and
-starts again with a longer one if that was not enough. One worker is always left for first slices, and the
-namespace that would have used the least after its slice goes first. So a namespace with a record of cheap
-conditions passes those with none, and at worst it waits for one first slice of each.
+starts again with a longer one if that was not enough. One worker and one core are always left for first
+slices, and the namespace that would have used the least after its slice goes first. So a namespace with a
+record of cheap conditions passes those with none, and at worst it waits for one first slice of each.
 """
 
 import asyncio
+import os
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Protocol
@@ -60,7 +61,7 @@ class Scheduler:
     """A namespace has one worker at a time."""
 
     def __init__(self, workers: int) -> None:
-        self._max_long = max(1, workers - 1)
+        self._max_long = max(1, min(workers, os.cpu_count() or 1) - 1)
         self._uses: WeakKeyDictionary[Account, _Use] = WeakKeyDictionary()
         self._waiting: dict[Account, _Use] = {}
         self._running: dict[Account, bool] = {}  # Whether the slice is longer than the first.

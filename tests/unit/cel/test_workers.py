@@ -67,8 +67,12 @@ async def test_cheap_conditions_and_large_objects_go_ahead_of_24_slow_namespaces
         await asyncio.wait(slow)
 
 
-async def test_one_worker_is_kept_for_first_slices_even_of_a_namespace_that_has_used_more():
-    scheduler, job, busy = Scheduler(2), Job((), seconds=0.5), Account()
+@pytest.mark.parametrize(("workers", "cores"), [(2, 8), (8, 2)])
+async def test_a_worker_and_a_core_are_kept_for_first_slices_even_of_a_namespace_that_has_used_more(
+    monkeypatch, workers, cores
+):
+    monkeypatch.setattr(os, "cpu_count", lambda: cores)
+    scheduler, job, busy = Scheduler(workers), Job((), seconds=0.5), Account()
     cheap = scheduler.join(job, busy)
     scheduler.done(await scheduler.next(), 100)
     scheduler.leave(cheap)
