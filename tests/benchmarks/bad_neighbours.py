@@ -313,7 +313,11 @@ def costly_rule(world):
     hook = {"name": "costly.example.com", "rules": [rule()], "validations": [{"expression": _SLOW}]}
 
     def harm():
-        statuses = set().union(*_at_once(lambda each: _keep_writing_slowly(world, each), ["rule"] * 4))
+        statuses = set()
+        for _ in range(8):  # Among other slow namespaces, it may wait longer for a worker than a write can.
+            statuses.update(*_at_once(lambda each: _keep_writing_slowly(world, each), ["rule"] * 4))
+            if 403 in statuses:
+                break
         assert 403 in statuses and 201 not in statuses, f"the rule reached no limit: {statuses}"
 
     with world.routes(world.tenants["rule"].route(validating=[hook])):

@@ -1,5 +1,6 @@
 """One tenant's writes through the API server, beside each kind of bad neighbour and beside all at once."""
 
+import itertools
 import json
 import threading
 import time
@@ -16,7 +17,7 @@ from tests.benchmarks.load import probed_p99
 from tests.benchmarks.results import Row, progress
 from tests.benchmarks.usage import peak_megabytes, wait_until_idle
 from tests.support.chart import CHART
-from tests.support.manifests import config_map, rule, unique, webhook
+from tests.support.manifests import config_map, rule, webhook
 
 # In each namespace, 8 clients write 10 times a second each. So a p99 is of at least 1,000 writes.
 CLIENTS, PERIOD_MILLISECONDS = 8, 100
@@ -102,7 +103,7 @@ class _World:
         self.cluster, self.proxy, self.tenants = cluster, proxy, tenants
         self.failed = []  # The well-behaved user's writes.
         self.memory, self.errors = [], []
-        self._groups = 0
+        self._groups, self._numbers = 0, itertools.count()
         cluster.kubectl(
             "create", "clusterrolebinding", "tenants", "--clusterrole=cluster-admin", "--group=tenants"
         )
@@ -147,12 +148,12 @@ class _World:
         connected = threading.Barrier(1 + len(clients), timeout=120)
 
         def keep_writing(number, namespace):
-            self._write(namespace, "pods", pods.pod(unique("orders")))  # The thread's own connection.
+            self._write(namespace, "pods", self._new_pod())  # The thread's own connection.
             connected.wait()
             until = time.monotonic() + bad_neighbours.SECONDS
             while not stop.is_set() or time.monotonic() < until:
                 time.sleep((period * number / len(clients) - time.monotonic()) % period)  # Its own moment.
-                samples[namespace].append(self._write(namespace, "pods", pods.pod(unique("orders"))))
+                samples[namespace].append(self._write(namespace, "pods", self._new_pod()))
 
         with ThreadPoolExecutor(len(clients)) as pool:
             running = pool.map(keep_writing, range(len(clients)), clients)
@@ -162,6 +163,9 @@ class _World:
             finally:
                 stop.set()
             list(running)
+
+    def _new_pod(self):
+        return pods.pod(f"orders-{next(self._numbers):06}")
 
     def _write(self, namespace, resource, manifest):
         body, started = json.dumps(manifest).encode(), time.perf_counter()
