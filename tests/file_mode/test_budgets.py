@@ -54,8 +54,16 @@ def test_reading_deep_json_uses_up_only_its_own_namespace_which_is_then_not_read
     # Python 3.14 parses this depth at once. Half a surrogate pair makes every version read the slow way.
     body = json.dumps(review(team.namespace, {"deep": "HERE", "text": "\ud800" + "x" * 3 * MIB})).encode()
     body = body.replace(b'"HERE"', b"[" * 10_000 + b"]" * 10_000)
-    refusal = eventually(lambda: team.site.ask("/validate?timeout=2s", body).get("status"))
-    assert (refusal["code"], "--max-patch-share" in refusal["message"]) == (429, True)
+    codes = set()
+
+    def is_in_debt():
+        """On a busy machine, a write's time can also run out as it is read."""
+        if refusal := team.site.ask("/validate?timeout=2s", body).get("status"):
+            codes.add(refusal["code"])
+        return refusal and "--max-patch-share" in refusal["message"]
+
+    eventually(is_in_debt)
+    assert codes == {429}
 
     def unread():
         """Read, it would be a 400. The write above may have waited most of the debt off, so add to it."""
